@@ -1,0 +1,26 @@
+# Compiles SOURCES and RUNTIME_SOURCES into PROGRAM with COMPILER.
+PROGRAM := $(BUILD)/network.elf
+OBJECTS := $(patsubst %,$(BUILD)/%.o,$(SOURCES) $(addprefix $(RUNTIME)/,$(RUNTIME_SOURCES)))
+COMPILE := $(COMPILER) -std=c99 $(TC_CFLAGS) $(CFLAGS)
+LINK_FLAGS := $(TC_LDFLAGS) $(LDFLAGS) -lm
+
+all: $(PROGRAM) $(IMAGES)
+
+# Rewritten only when the flags change, which then rebuilds everything.
+$(BUILD)/flags: always
+	$(call require,$(COMPILER),$(COMPILER_ADVICE))
+	@mkdir -p $(@D)
+	@echo '$(COMPILE) $(LINK_FLAGS)' | cmp -s - $@ || echo '$(COMPILE) $(LINK_FLAGS)' > $@
+
+$(BUILD)/%.o: % $(BUILD)/flags
+	@mkdir -p $(@D)
+	@echo "CC $<" >&2
+	@$(COMPILE) -MMD -MP -c $< -o $@
+
+$(PROGRAM): $(OBJECTS) $(LINKER_SCRIPT)
+	@$(COMPILE) $(OBJECTS) $(LINK_FLAGS) -o $@
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(OBJECTS:.o=.d)

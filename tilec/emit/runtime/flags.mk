@@ -1,0 +1,13 @@
+# Flags for every platform. STACK_BYTES sets each cluster core's stack; CFLAGS adds to the rest.
+RUNTIME := $(patsubst %/,%,$(dir $(lastword $(MAKEFILE_LIST))))
+BUILD := build/$(PLATFORM)
+
+TC_CFLAGS := -Wall -Wextra -Werror -O2 -ffp-contract=off -fwrapv -fno-strict-aliasing -I. -I$(RUNTIME)
+TC_CFLAGS += $(if $(STACK_BYTES),-DTC_STACK_BYTES=$(STACK_BYTES))
+
+# $(call require,PROGRAM,ADVICE) in a recipe stops the build when PROGRAM is missing.
+require = $(if $(shell command -v $(firstword $(1))),,$(error $(firstword $(1)) was not found. $(2)))
+
+.DEFAULT_GOAL := all
+.PHONY: all run clean always
+.DELETE_ON_ERROR:

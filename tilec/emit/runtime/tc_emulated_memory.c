@@ -1,0 +1,144 @@
+/* L1, L2 and L3 as lists of blocks that every transfer is checked against. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tc_emulator.h"
+
+/* Fresh memory is not zero on a chip either. */
+#define UNWRITTEN 0x57
+
+typedef struct block {
+    struct block *next;
+    uintptr_t start;
+    uint32_t bytes;
+    uint8_t *storage; /* NULL for an L2 region, which the program owns. */
+} block_t;
+
+tc_counters_t tc_traffic;
+static block_t *l1_blocks, *l2_regions, *l3_blocks;
+static uint32_t l1_free_bytes = TC_L1_SIZE, l3_free_bytes = TC_L3_SIZE;
+static int open_count;
+
+static uint8_t *allocate_unwritten(uint32_t bytes) {
+    uint8_t *storage = malloc(bytes ? bytes : 1);
+    return storage ? memset(storage, UNWRITTEN, bytes) : NULL;
+}
+
+static void add_block(block_t **list, uintptr_t start, uint32_t bytes, uint8_t *storage) {
+    block_t *block = malloc(sizeof *block);
+    if (!block)
+        tc_fail("out of memory");
+    *block = (block_t){*list, start, bytes, storage};
+    *list = block;
+}
+
+static void remove_block(block_t **link) {
+    block_t *block = *link;
+    *link = block->next;
+    free(block->storage);
+    free(block);
+}
+
+static const block_t *find_block(const block_t *block, uintptr_t start, uint64_t bytes) {
+    while (block && (start < block->start || start - block->start > block->bytes ||
+                     bytes > block->bytes - (start - block->start)))
+        block = block->next;
+    return block;
+}
+
+void tc_require_open(const char *call) {
+    if (!open_count)
+        tc_fail("%s needs tc_open first", call);
+}
+
+void tc_require_l1(const char *call, const void *start, uint64_t bytes) {
+    if (!find_block(l1_blocks, (uintptr_t)start, bytes))
+        tc_fail("%s: %lu bytes at %p are outside the acquired L1", call, (unsigned long)bytes, start);
+}
+
+void tc_require_l2(const char *call, const void *start, uint64_t bytes) {
+    if (!find_block(l2_regions, (uintptr_t)start, bytes))
+        tc_fail("%s: %lu bytes at %p are outside every tc_l2_region", call, (unsigned long)bytes, start);
+}
+
+uint8_t *tc_require_l3(const char *call, uint32_t address, uint64_t bytes) {
+    const block_t *block = find_block(l3_blocks, address, bytes);
+    if (!block)
+        tc_fail("%s: %lu bytes at %lu are outside the acquired L3", call, (unsigned long)bytes, (unsigned long)address);
+    return block->storage + (address - block->start);
+}
+
+int tc_open(void) {
+    if (!open_count++)
+        tc_traffic = (tc_counters_t){0, 0, 0};
+    return 0;
+}
+
+void tc_close(void) {
+    tc_require_open(__func__);
+    if (--open_count)
+        return;
+    while (l2_regions)
+        remove_block(&l2_regions);
+    while (l3_blocks)
+        remove_block(&l3_blocks);
+    l3_free_bytes = TC_L3_SIZE;
+}
+
+tc_counters_t tc_counters(void) { return tc_traffic; }
+
+uint8_t *tc_l1_acquire(uint32_t bytes) {
+    tc_require_open(__func__);
+    uint8_t *storage = bytes <= l1_free_bytes ? allocate_unwritten(bytes) : NULL;
+    if (storage) {
+        add_block(&l1_blocks, (uintptr_t)storage, bytes, storage);
+        l1_free_bytes -= bytes;
+    }
+    return storage;
+}
+
+void tc_l1_release(uint8_t *block, uint32_t bytes) {
+    block_t **link = &l1_blocks;
+    while (*link && ((*link)->storage != block || (*link)->bytes != bytes))
+        link = &(*link)->next;
+    if (!*link)
+        tc_fail("tc_l1_release: no block of %lu bytes was acquired at %p", (unsigned long)bytes, (void *)block);
+    remove_block(link);
+    l1_free_bytes += bytes;
+}
+
+void tc_l2_region(const void *start, uint32_t bytes) {
+    if (!find_block(l2_regions, (uintptr_t)start, bytes))
+        add_block(&l2_regions, (uintptr_t)start, bytes, NULL);
+}
+
+int tc_l3_acquire(uint32_t bytes, uint32_t *base) {
+    tc_require_open(__func__);
+    uint8_t *storage = bytes <= l3_free_bytes ? allocate_unwritten(bytes) : NULL;
+    if (!storage)
+        return -1;
+    *base = TC_L3_SIZE - l3_free_bytes;
+    add_block(&l3_blocks, *base, bytes, storage);
+    l3_free_bytes -= bytes;
+    return 0;
+}
+
+int tc_l3_load(uint32_t address, const char *image_file, uint32_t bytes) {
+    tc_require_core(TC_CONTROLLER, __func__);
+    uint8_t *l3 = tc_require_l3(__func__, address, bytes);
+    if (tc_read_file(image_file, l3, bytes) == 0)
+        return 0;
+    printf("tilec runtime: cannot read %lu bytes from %s\n", (unsigned long)bytes, image_file);
+    return -1;
+}
+
+void tc_l3_write(uint32_t address, const void *l2, uint32_t bytes) {
+    tc_require_core(TC_CONTROLLER, __func__);
+    memcpy(tc_require_l3(__func__, address, bytes), l2, bytes);
+}
+
+void tc_l3_read(uint32_t address, void *l2, uint32_t bytes) {
+    tc_require_core(TC_CONTROLLER, __func__);
+    memcpy(l2, tc_require_l3(__func__, address, bytes), bytes);
+}
