@@ -1,0 +1,60 @@
+"""The outside test cases, read in place from `../shared`."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2] / "shared" / "cases"
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+    atol: float
+    input_types: dict
+
+    @property
+    def name(self):
+        return self.folder.name
+
+    @property
+    def model(self):
+        return self.folder / "model.onnx"
+
+    @property
+    def inputs(self):
+        return dict(np.load(self.folder / "inputs.npz"))
+
+    @property
+    def outputs(self):
+        return dict(np.load(self.folder / "outputs.npz"))
+
+    def check(self, outputs):
+        for name, stored in self.outputs.items():
+            assert outputs[name].shape == stored.shape, name
+            got, relative = outputs[name].astype(np.float64), 1e-5 if self.atol else 0
+            np.testing.assert_allclose(got, stored.astype(np.float64), relative, self.atol, err_msg=name)
+
+
+def cases(group):
+    """The cases of `models`, `faults` or `pulp` by name; none where the folder is absent."""
+    if not (ROOT / group).is_dir():
+        return {}
+    with (ROOT / group / "index.csv").open() as index:
+        return {
+            row["case"]: Case(
+                ROOT / group / row["case"],
+                float(row["atol"]),
+                dict(pair.rsplit("=", 1) for pair in row["input_types"].split()),
+            )
+            for row in csv.DictReader(index)
+        }
+
+
+def parameters(group, wanted=lambda name: True):
+    """For `pytest.mark.parametrize`: the wanted cases, or one skip that says why there are none."""
+    found = [pytest.param(case, id=name) for name, case in cases(group).items() if wanted(name)]
+    return found or [pytest.param(None, marks=pytest.mark.skip(reason=f"../shared/cases/{group} is absent"))]

@@ -1,0 +1,1 @@
+"""tilec fits ONNX models into the scratchpads of PULP chips."""

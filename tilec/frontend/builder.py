@@ -1,0 +1,101 @@
+"""Collects the drafts of one model while its operators run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from math import prod
+
+from tilec.frontend.drafts import DraftRepeat, Step, needed_steps, writes_of
+from tilec.frontend.lower import lower
+from tilec.ir.dtypes import Array, DType
+from tilec.ir.errors import ModelError
+from tilec.ir.evaluate import Evaluator
+from tilec.ir.graph import Source
+from tilec.ir.limits import MAX_NESTING, MAX_NODES, MAX_TENSOR_BYTES
+from tilec.ir.view import Buffer, Counter, View
+
+_CURRENT: ContextVar[Builder] = ContextVar("builder")
+
+
+class NotStaticError(ModelError):
+    """A value is needed at planning time, but changes between iterations of an enclosing loop."""
+
+
+def current() -> Builder:
+    return _CURRENT.get()
+
+
+class Builder:
+    def __init__(self, *, exact_integers: bool = False) -> None:
+        self.exact_integers = exact_integers  # In an integer graph, arithmetic widens and storage narrows.
+        self.source = Source((), "", "")
+        self.regions: list[list[Step]] = [[]]  # The model's steps, then those of each open Repeat.
+        self.varying: set[Buffer] = set()  # The states of open loops.
+        self.accumulators: set[Buffer] = set()
+        self.input_names: dict[Buffer, str] = {}
+        self.samples: dict[Buffer, Array] = {}
+        self.static_inputs: set[str] = set()
+        self.notices: list[str] = []
+        self.host_only: list[str] = []
+        self._step_count = 0
+
+    @contextmanager
+    def active(self) -> Iterator[Builder]:
+        token = _CURRENT.set(self)
+        try:
+            yield self
+        finally:
+            _CURRENT.reset(token)
+
+    def notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
+
+    def allocate(self, dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None) -> View:
+        if prod(shape) * dtype.itemsize > MAX_TENSOR_BYTES:
+            raise ModelError(
+                f"a {dtype} tensor of shape {tuple(shape)} is past the limit of {MAX_TENSOR_BYTES:,} bytes; "
+                "use smaller dimensions"
+            )
+        return View.dense(Buffer(dtype, prod(shape), self.source.output_name), shape, order)
+
+    def add(self, step: Step, region: list[Step] | None = None) -> None:
+        self._step_count += 1
+        if self._step_count > MAX_NODES:
+            raise ModelError(f"the model needs more than {MAX_NODES:,} layers, which is the limit; split it")
+        (self.regions[-1] if region is None else region).append(step)
+
+    @contextmanager
+    def repeating(self, counter: Counter, condition: View | None) -> Iterator[None]:
+        """Steps added inside form the body of a Repeat. An exception discards them."""
+        if len(self.regions) > MAX_NESTING:
+            raise ModelError(f"control flow nests deeper than the limit of {MAX_NESTING}; flatten it")
+        self.regions.append([])
+        try:
+            yield
+        finally:
+            body = self.regions.pop()
+        self.add(DraftRepeat(counter, condition, body))
+
+    def static_value(self, view: View) -> Array:
+        """What `view` holds for the sample inputs. The graph becomes specialised on those that it depends on."""
+        needed = {view.buffer}
+        steps = needed_steps([step for region in self.regions for step in region], needed)
+        if view.steps or needed & self.varying:
+            raise NotStaticError("a parameter that must be static changes inside a loop; compute it outside the loop")
+        inputs = needed - {buffer for step in steps for buffer in writes_of(step)}
+        names = sorted({self.input_names[buffer] for buffer in inputs if buffer in self.input_names})
+        if any(buffer in self.input_names and buffer not in self.samples for buffer in inputs):
+            raise ModelError(
+                f"a parameter that must be static depends on the input {', '.join(map(repr, names))}; "
+                "give its value with --inputs"
+            )
+        evaluator = Evaluator({buffer: self.samples[buffer].ravel() for buffer in inputs if buffer in self.samples})
+        try:
+            evaluator.run(lower(steps))
+        except KeyError:  # Only an open loop's counter can be unknown.
+            raise NotStaticError("a parameter that must be static depends on a loop's counter; unroll it") from None
+        self.static_inputs.update(names)
+        return evaluator.array(view)

@@ -1,0 +1,84 @@
+"""Primitives as operators first write them, over views of any shape. `fuse` merges them and `lower` finishes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tilec.ir.dtypes import Scalar
+from tilec.ir.expr import Expr
+from tilec.ir.graph import Reducer, Routine, Source
+from tilec.ir.view import Buffer, Counter, Shape, View
+
+
+def read(view: View) -> Expr:
+    """The element of `view` at the position being computed. `view` has the shape of the result."""
+    return Expr("read", view.buffer.dtype, value=view)
+
+
+def read_at(view: View, index: Sequence[Expr], fill: Scalar | None = None) -> Expr:
+    return Expr("at", view.buffer.dtype, tuple(index), (view, fill))
+
+
+def views_in(expr: Expr) -> list[View]:
+    return [part.value if part.op == "read" else part.value[0] for part in expr.walk() if part.op in ("read", "at")]
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A Nest with one parallel loop per axis of `output`, then the reduction loops `over`."""
+
+    source: Source
+    output: View
+    result: Expr
+    term: Expr | None = None
+    over: Shape = ()
+    reducer: Reducer = "add"
+    names: tuple[str, ...] = ()
+
+    @property
+    def reads(self) -> list[View]:
+        return views_in(self.result) + ([] if self.term is None else views_in(self.term))
+
+
+@dataclass(frozen=True, eq=False)
+class DraftRepeat:
+    counter: Counter
+    condition: View | None
+    body: list[Step]
+
+
+Step: TypeAlias = Draft | Routine | DraftRepeat
+
+
+def reads_of(step: Step) -> Iterator[Buffer]:
+    if isinstance(step, DraftRepeat):
+        yield from [step.condition.buffer] if step.condition else []
+        yield from (buffer for inner in step.body for buffer in reads_of(inner))
+    else:
+        yield from (part.buffer for part in (step.reads if isinstance(step, Draft) else step.inputs))
+
+
+def writes_of(step: Step) -> Iterator[Buffer]:
+    if isinstance(step, DraftRepeat):
+        yield from (buffer for inner in step.body for buffer in writes_of(inner))
+    else:
+        yield from (part.buffer for part in ([step.output] if isinstance(step, Draft) else step.outputs))
+
+
+def needed_steps(steps: Sequence[Step], needed: set[Buffer]) -> list[Step]:
+    """The steps that `needed` depends on. What they read is added to `needed`."""
+    kept: list[Step] = []
+    for step in reversed(steps):
+        if needed.isdisjoint(writes_of(step)):
+            continue
+        if isinstance(step, DraftRepeat):
+            needed.update([step.condition.buffer] if step.condition else [])
+            known = -1
+            while known != len(needed):  # A later iteration reads what an earlier one wrote.
+                known, body = len(needed), needed_steps(step.body, needed)
+            step = DraftRepeat(step.counter, step.condition, body)
+        needed.update(reads_of(step))
+        kept.append(step)
+    return kept[::-1]

@@ -1,0 +1,273 @@
+"""What operators are made of, beyond a Tensor's own elementwise and shape operations."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from tilec.frontend.builder import current
+from tilec.frontend.drafts import Draft, Step, reads_of
+from tilec.frontend.lower import lower
+from tilec.frontend.tensor import Tensor, as_integer, bounds_of, broadcast_shape, constant, full
+from tilec.ir.arithmetic import where
+from tilec.ir.dtypes import INT32, DType, Scalar, compute_type, is_float, is_integer, narrowest, value_range
+from tilec.ir.errors import ModelError
+from tilec.ir.evaluate import Evaluator
+from tilec.ir.expr import Expr
+from tilec.ir.graph import Reducer, identity, loop_index, total
+from tilec.ir.limits import MAX_FOLDED_ELEMENTS
+from tilec.ir.view import View
+
+
+def compute(
+    shape: Sequence[int],
+    body: Callable[..., Expr],
+    *,
+    over: Sequence[int] = (),
+    reducer: Reducer = "add",
+    order: Sequence[int] | None = None,
+    names: Sequence[str] = (),
+    dtype: DType | None = None,
+) -> Tensor:
+    """The tensor whose element `i` is `body(*i, *k)`, reduced over all `k` below `over`.
+
+    `body` gets int32 expressions and reads tensors with `Tensor.at`. An affine position tiles with a halo, one that
+    is looked up in constants tiles within a band, and one from the data needs its whole axis.
+    `order` is the result's storage order, and `names` are the loops' ids for `--tile`.
+    """
+    builder = current()
+    expr = body(*map(loop_index, range(len(shape) + len(over))))
+    dtype = dtype or expr.dtype
+    if prod(shape) == 0 or prod(over) == 0:
+        return full(shape, identity(reducer, expr.dtype).value if prod(shape) else 0, dtype)
+    bounds = None
+    if builder.exact_integers and is_integer(dtype) and reducer != "mul":
+        low, high = (end * (prod(over) if reducer == "add" else 1) for end in bounds_of(expr))
+        if value_range(dtype)[0] <= low and high <= value_range(dtype)[1]:
+            bounds, dtype = (low, high), narrowest(low, high)
+    output = builder.allocate(dtype, shape, order)
+    output.buffer.bounds = bounds
+    if over:
+        builder.accumulators.add(output.buffer)
+    result, term = (total(expr.dtype), expr) if over else (expr, None)
+    draft = Draft(builder.source, output, result, term, tuple(over), reducer, tuple(names))
+    return finish([draft], [output], foldable=not any(view.steps for view in draft.reads))[0]
+
+
+def finish(steps: Sequence[Step], outputs: Sequence[View], *, foldable: bool = True) -> list[Tensor]:
+    """Add `steps` to the graph or, if they read only constants, run them now."""
+    if not (foldable and all(buffer.is_constant for step in steps for buffer in reads_of(step))):
+        for step in steps:
+            current().add(step)
+        return [Tensor.of(view) for view in outputs]
+    if sum(view.size for view in outputs) > MAX_FOLDED_ELEMENTS:
+        raise ModelError(f"a constant is past the folding limit of {MAX_FOLDED_ELEMENTS:,} elements; make it smaller")
+    evaluator = Evaluator({})
+    evaluator.run(lower(steps))
+    return [constant(evaluator.array(view)) for view in outputs]
+
+
+def reduce(x: Tensor, reducer: Reducer, axes: Sequence[int], *, keepdims: bool = True) -> Tensor:
+    """Integers are summed in their own type, or as int32 in an integer graph."""
+    chosen = {x.axis(axis) for axis in axes}
+    if len(chosen) < len(axes):
+        raise ModelError(f"axes {list(axes)} repeat an axis; name each once")
+    if current().exact_integers and is_integer(x.dtype) and x.dtype.itemsize < 4 and reducer in ("add", "mul"):
+        x = x.cast(INT32)
+    reduced = [axis for axis in x.order if axis in chosen]
+    shape = [1 if axis in chosen else extent for axis, extent in enumerate(x.shape)]
+
+    def term(*index: Expr) -> Expr:
+        return x.at(*(index[x.rank + reduced.index(axis) if axis in chosen else axis] for axis in range(x.rank)))
+
+    over = [x.shape[axis] for axis in reduced]
+    result = compute(shape, term, over=over, reducer=reducer, order=x.order, dtype=x.dtype) if over else x
+    return result if keepdims else result.reshape([x.shape[axis] for axis in range(x.rank) if axis not in chosen])
+
+
+@dataclass(frozen=True)
+class Window:
+    """Output position `o` of `count` reads inputs `o * stride + k * dilation - pad` for each `k < size`."""
+
+    count: int
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    pad: int = 0
+
+    def position(self, output: Expr, tap: Expr) -> Expr:
+        return output * self.stride + tap * self.dilation - self.pad
+
+
+def spatial_names(rank: int) -> list[str]:
+    return list("dhw"[-rank:]) if 0 < rank <= 3 else [f"s{axis}" for axis in range(rank)]
+
+
+def channels_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def _factors(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, DType]:
+    """Both operands of a sum of products, and its type. Small integers accumulate as int32."""
+    if current().exact_integers and not all(is_float(x.dtype) for x in (a, b)):
+        a, b = (as_integer(x) if x.is_constant and (x.value == np.rint(x.value)).all() else x for x in (a, b))
+    floats = {x.dtype for x in (a, b) if is_float(x.dtype)}
+    if len(floats) > 1:
+        raise ModelError(f"operands have the types {a.dtype} and {b.dtype}; cast them to one")
+    widest = max(a.dtype, b.dtype, key=lambda dtype: dtype.itemsize)
+    return a, b, floats.pop() if floats else widest if widest.itemsize >= 4 else INT32
+
+
+def convolve(x: Tensor, weights: Tensor, windows: Sequence[Window], *, groups: int = 1, fill: Scalar = 0) -> Tensor:
+    """Cross-correlate `x[N, C, ...]` with `weights[M, C / groups, ...]`. Integer weights may meet a float `x`."""
+    x, weights, dtype = _factors(x, weights)
+    rank, (batch, channels), (filters, depth) = len(windows), x.shape[:2], weights.shape[:2]
+    if groups < 1 or channels != depth * groups or filters % groups:
+        raise ModelError(
+            f"weights of shape {weights.shape} in {groups} groups do not match {channels} input channels; "
+            "the second extent must be the channels per group"
+        )
+    data = x.laid_out(channels_last(x.rank)).reshape((batch, groups, depth, *x.shape[2:]))
+    if not weights.is_constant:
+        weights = weights.laid_out(channels_last(x.rank))
+    kernel = Tensor.of(weights.view).reshape((groups, filters // groups, *weights.shape[1:]))
+    wide = compute_type(dtype)
+
+    def term(item: Expr, group: Expr, column: Expr, *rest: Expr) -> Expr:
+        outputs, taps, channel = rest[:rank], rest[rank:-1], rest[-1]
+        places = map(Window.position, windows, outputs, taps)
+        value = data.at(item, group, channel, *places, fill=fill)
+        return value.cast(wide) * kernel.at(group, column, channel, *taps).cast(wide)
+
+    spatial, counts = spatial_names(rank), [window.count for window in windows]
+    return compute(
+        (batch, groups, filters // groups, *counts),
+        term,
+        over=(*weights.shape[2:], depth),
+        order=(0, *range(3, 3 + rank), 1, 2),
+        names=("n", "c" if filters == groups else "g", "c", *spatial, *(f"k{name}" for name in spatial), "k"),
+        dtype=dtype,
+    ).reshape((batch, filters, *counts))
+
+
+def pool(x: Tensor, windows: Sequence[Window], reducer: Reducer, *, fill: Scalar, dtype: DType | None = None) -> Tensor:
+    """Reduce each window of `x[N, C, ...]`, accumulating in `dtype`."""
+    rank, spatial = len(windows), spatial_names(len(windows))
+    dtype = dtype or x.stored().dtype
+
+    def term(item: Expr, channel: Expr, *rest: Expr) -> Expr:
+        places = map(Window.position, windows, rest[:rank], rest[rank:])
+        return x.at(item, channel, *places, fill=fill).cast(compute_type(dtype))
+
+    return compute(
+        (*x.shape[:2], *(window.count for window in windows)),
+        term,
+        over=[window.size for window in windows],
+        reducer=reducer,
+        order=x.stored().order,
+        names=("n", "c", *spatial, *(f"k{name}" for name in spatial)),
+        dtype=dtype,
+    )
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """NumPy's matrix product. An integer operand may meet a float one."""
+    if not (a.rank and b.rank) or a.shape[-1] != b.shape[-min(b.rank, 2)]:
+        raise ModelError(f"shapes {a.shape} and {b.shape} cannot be multiplied; their inner extents must agree")
+    a, b, dtype = _factors(a, b)
+    left, right = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
+    batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
+    left, right = (_dense_along(x, axes).expand(batch + x.shape[-2:]) for x, axes in ((left, [-1]), (right, [-1, -2])))
+    wide = compute_type(dtype)
+
+    def term(*index: Expr) -> Expr:
+        *item, row, column, inner = index
+        return left.at(*item, row, inner).cast(wide) * right.at(*item, inner, column).cast(wide)
+
+    names = [f"b{axis}" if len(batch) > 1 else "b" for axis in range(len(batch))]
+    shape = (*batch, left.shape[-2], right.shape[-1])
+    product = compute(shape, term, over=a.shape[-1:], names=(*names, "m", "n", "k"), dtype=dtype)
+    return product.reshape(batch + a.shape[-2:-1] + (b.shape[-1:] if b.rank > 1 else ()))
+
+
+def _dense_along(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x` in memory, with no gaps along one of `axes`. Constants are repacked later anyway."""
+    view = x.view
+    if x.is_constant or all(x.shape[axis] == 1 for axis in axes) or any(view.strides[axis] == 1 for axis in axes):
+        return Tensor.of(view)
+    return x.row_major()
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Each part's producer writes straight into its share, where `fuse` can arrange that."""
+    builder, first = current(), parts[0]
+    axis = first.axis(axis)
+    if any(part.rank != first.rank for part in parts) or len({p.shape[:axis] + p.shape[axis + 1 :] for p in parts}) > 1:
+        raise ModelError(f"shapes {[part.shape for part in parts]} cannot join on axis {axis}; the others must agree")
+    parts = [part for part in parts if part.size] or parts
+    dtype, bounds = parts[0].dtype, None
+    if builder.exact_integers and any(is_integer(part.dtype) and not part.is_constant for part in parts):
+        parts = [as_integer(part) for part in parts]
+        bounds = min(part.bounds[0] for part in parts), max(part.bounds[1] for part in parts)
+        dtype = narrowest(*bounds)
+    elif any(part.dtype != dtype for part in parts):
+        raise ModelError(f"the parts have the types {[str(part.dtype) for part in parts]}; cast them to one")
+    if len(parts) == 1:
+        return parts[0]
+    if all(part.is_constant for part in parts):
+        return constant(np.concatenate([part.value for part in parts], axis))
+    shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
+    model = max(parts, key=lambda part: (not part.is_constant, part.size))
+    order = model.order if model.shape[axis] > 1 else range(model.rank)
+    whole = builder.allocate(dtype, shape, order)
+    whole.buffer.bounds = bounds
+    start = 0
+    for part in parts:
+        ranges = [range(extent) for extent in shape]
+        ranges[axis] = range(start, start + part.shape[axis])
+        part.write(whole.slice(ranges))
+        start += part.shape[axis]
+    return Tensor.of(whole)
+
+
+def wrapped(index: Expr, extent: int) -> Expr:
+    """A negative index counts from the end."""
+    signed = index if index.dtype.kind == "i" and index.dtype.itemsize >= 4 else index.cast(INT32)
+    return where(signed < 0, signed + extent, signed)
+
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy's `take`."""
+    axis = x.axis(axis)
+    extent, end = x.shape[axis], axis + indices.rank
+    shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+    if indices.is_constant:
+        places = indices.value.astype(np.int64)
+        if (wrong := places[(places < -extent) | (places >= extent)]).size:
+            raise ModelError(f"index {wrong[0]} is outside axis {axis} of {x.shape}; use {-extent} to {extent - 1}")
+        places = np.where(places < 0, places + extent, places)
+        if places.size and (np.diff(places.ravel()) == 1).all():
+            return x.slice(axis, int(places.min()), int(places.max()) + 1).reshape(shape)
+        table = constant(places, INT32)
+
+    def item(*index: Expr) -> Expr:
+        place = table.at(*index[axis:end]) if indices.is_constant else wrapped(indices.at(*index[axis:end]), extent)
+        return x.at(*index[:axis], place, *index[end:])
+
+    return compute(shape, item, order=x.stored().order if indices.rank == 1 else None, dtype=x.dtype)
+
+
+def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
+    flipped = {x.axis(axis) for axis in axes}
+
+    def item(*index: Expr) -> Expr:
+        return x.at(*(x.shape[axis] - 1 - place if axis in flipped else place for axis, place in enumerate(index)))
+
+    return compute(x.shape, item, order=x.order, dtype=x.dtype)
+
+
+def note(text: str) -> None:
+    """Attach a remark to this operator's layers in the plan."""
+    builder = current()
+    builder.source = replace(builder.source, notes=(*builder.source.notes, text))

@@ -1,0 +1,273 @@
+"""The graph that the planner sees. Every operator lowers to three primitives: Nest, Routine and Repeat.
+
+A 1-D convolution with stride 2, padding 1 and a fused Relu is the Nest
+
+    loops    w (parallel), c (parallel), kw (reduction), k (reduction)
+    inputs   x[2*w + kw - 1, k] (0 outside), weights[c, kw, k], bias[c]
+    term     input(0) * input(1), summed
+    result   max(total + input(2), 0), written to y[w, c]
+
+Footprints, halos, DMA and both kernels follow from the accesses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import networkx as nx
+
+from tilec.ir.dtypes import INT32, Array, DType, Scalar, highest, lowest
+from tilec.ir.expr import Expr, const
+from tilec.ir.statements import Block
+from tilec.ir.view import Buffer, Counter, Shape, View
+
+Reducer: TypeAlias = Literal["add", "mul", "min", "max"]
+
+
+def loop_index(loop: int) -> Expr:
+    return Expr("index", INT32, value=loop)
+
+
+def input_value(operand: int, dtype: DType) -> Expr:
+    return Expr("input", dtype, value=operand)
+
+
+def total(dtype: DType) -> Expr:
+    """The finished reduction, as a Nest's result sees it."""
+    return Expr("total", dtype)
+
+
+def identity(reducer: Reducer, dtype: DType) -> Expr:
+    return const({"add": 0, "mul": 1, "min": highest(dtype), "max": lowest(dtype)}[reducer], dtype)
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    extent: int
+    reduces: bool = False
+
+
+@dataclass(frozen=True)
+class Access:
+    """The positions on one axis that an iteration may touch: `(s + first) // divisor` to `(s + last) // divisor`,
+    where `s` is the sum of `coefficient * index` over `terms`, which are (loop, coefficient) pairs.
+
+    An affine access or a window has `first == last`, and that is its position. A table or a gather computes its
+    `position` somewhere within the range, which may be the whole axis.
+    """
+
+    terms: tuple[tuple[int, int], ...]
+    first: int
+    last: int
+    divisor: int = 1
+    position: Expr | None = None
+
+    @staticmethod
+    def along(loop: int) -> Access:
+        return Access(((loop, 1),), 0, 0)
+
+    @staticmethod
+    def whole(extent: int, position: Expr | None = None) -> Access:
+        return Access((), 0, extent - 1, 1, position)
+
+    @property
+    def is_affine(self) -> bool:
+        return self.position is None and self.first == self.last
+
+    @property
+    def plain_loop(self) -> int | None:
+        """The loop whose index is the position, if it is that simple."""
+        return self.terms[0][0] if self.terms and self == Access.along(self.terms[0][0]) else None
+
+    def coefficient(self, loop: int) -> int:
+        return dict(self.terms).get(loop, 0)
+
+    def reads(self, ranges: Sequence[range]) -> range:
+        """The span that non-empty loop ranges touch. Positions outside the tensor are padding."""
+        ends = [(coefficient * ranges[loop][0], coefficient * ranges[loop][-1]) for loop, coefficient in self.terms]
+        low, high = sum(map(min, ends)), sum(map(max, ends))
+        return range((low + self.first) // self.divisor, (high + self.last) // self.divisor + 1)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A view with its axes in storage order, and one access for each.
+
+    A position outside the view reads `fill`; without one it is an index error.
+    """
+
+    view: View
+    accesses: tuple[Access, ...]
+    fill: Scalar | None = None
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.view.buffer
+
+    @property
+    def dtype(self) -> DType:
+        return self.view.buffer.dtype
+
+    @cached_property
+    def loops(self) -> frozenset[int]:
+        """The loops that move it through affine accesses and tables."""
+        return frozenset(loop for access in self.accesses for loop, _ in access.terms)
+
+    @property
+    def is_affine(self) -> bool:
+        return all(access.is_affine for access in self.accesses)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where in the model a primitive came from."""
+
+    op_types: tuple[str, ...]
+    node_name: str
+    output_name: str
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """`outputs[0][parallel loops] = result`, where `total` is `term` reduced over the other loops.
+
+    Parallel loops come first, in the output's storage order. No loop has extent 1.
+    """
+
+    source: Source
+    loops: tuple[Loop, ...]
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand]
+    result: Expr
+    term: Expr | None = None
+    reducer: Reducer = "add"
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """Statements that run once for each item of the batch `loops`, on whole axes: a sort, say.
+
+    The body reaches operands through `element`, numbering the inputs first. It writes all of every output.
+    """
+
+    source: Source
+    loops: tuple[Loop, ...]
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    body: Block
+
+
+def element(operand: int, dtype: DType, positions: Sequence[Expr]) -> Expr:
+    """An element of a routine's operand, with one position per axis. Out of range is an index error."""
+    return Expr("element", dtype, tuple(positions), operand)
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    """Runs `body` up to `counter.limit` times, while the Boolean `condition` holds. A branch has the limit 1."""
+
+    counter: Counter
+    condition: View | None
+    body: tuple[Node, ...]
+
+
+Layer: TypeAlias = Nest | Routine
+Node: TypeAlias = Nest | Routine | Repeat
+
+
+def layers(nodes: Sequence[Node]) -> Iterator[Layer]:
+    for node in nodes:
+        if isinstance(node, Repeat):
+            yield from layers(node.body)
+        else:
+            yield node
+
+
+def read_buffers(node: Node) -> list[Buffer]:
+    if not isinstance(node, Repeat):
+        return [operand.buffer for operand in node.inputs]
+    condition = [node.condition.buffer] if node.condition else []
+    return condition + [buffer for inner in node.body for buffer in read_buffers(inner)]
+
+
+def written_buffers(node: Node) -> list[Buffer]:
+    return [operand.buffer for layer in layers([node]) for operand in layer.outputs]
+
+
+def dependencies(nodes: Sequence[Node]) -> nx.DiGraph[Node]:
+    """An edge for each pair that must keep its order: a read after a write, or a write after either."""
+    dag: nx.DiGraph[Node] = nx.DiGraph()
+    writer: dict[Buffer, Node] = {}
+    readers: dict[Buffer, list[Node]] = {}
+    for node in nodes:
+        dag.add_node(node)
+        reads, writes = read_buffers(node), written_buffers(node)
+        earlier = [writer[buffer] for buffer in reads + writes if buffer in writer]
+        earlier += [reader for buffer in writes for reader in readers.pop(buffer, [])]
+        dag.add_edges_from((other, node) for other in earlier)
+        for buffer in reads:
+            readers.setdefault(buffer, []).append(node)
+        writer.update(dict.fromkeys(writes, node))
+    return dag
+
+
+@dataclass(frozen=True)
+class Quantization:
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """One tensor that enters or leaves the model: all of `buffer`, in ONNX's order.
+
+    On the axes in `counts`, `shape` is a capacity, and the named int32 buffer holds how much of it is in use.
+    """
+
+    name: str
+    buffer: Buffer
+    shape: Shape
+    counts: tuple[tuple[int, Buffer], ...] = ()
+    quantization: Quantization | None = None
+
+
+# What an ONNX name stands for: a tensor, a sequence, an empty optional, or a host-only value such as text.
+Ports: TypeAlias = "Port | list[Ports] | Array | dict[Any, Any] | None"
+
+
+def flat_ports(ports: Ports) -> list[Port]:
+    if isinstance(ports, list):
+        return [port for item in ports for port in flat_ports(item)]
+    return [ports] if isinstance(ports, Port) else []
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]
+    inputs: dict[str, Ports]
+    outputs: dict[str, Ports]
+    static_inputs: dict[str, Any] = field(default_factory=dict)  # Inputs whose values the graph is specialised on.
+    host_only: tuple[str, ...] = ()  # Why it cannot be emitted as C.
+    notices: tuple[str, ...] = ()
+
+    @cached_property
+    def dag(self) -> nx.DiGraph[Node]:
+        return dependencies(self.nodes)
+
+    @cached_property
+    def input_ports(self) -> list[Port]:
+        return flat_ports(list(self.inputs.values()))
+
+    @cached_property
+    def output_ports(self) -> list[Port]:
+        return flat_ports(list(self.outputs.values()))
+
+    @cached_property
+    def output_buffers(self) -> list[Buffer]:
+        counts = [buffer for port in self.output_ports for _, buffer in port.counts]
+        return list(dict.fromkeys([port.buffer for port in self.output_ports] + counts))

@@ -1,0 +1,79 @@
+"""Matches the caller's values to a graph's input ports, and its output buffers back to values."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tilec.ir.dtypes import Array, DType, is_float, is_text, value_range
+from tilec.ir.errors import TilecError
+from tilec.ir.graph import Graph, Port, Ports
+from tilec.ir.view import Buffer
+
+
+def convert(name: str, value: Any, dtype: DType) -> Array:
+    """`value` as `dtype`. Floats may round; an integer input must hold its values exactly."""
+    array = np.asarray(value)
+    if array.dtype == dtype:
+        return array
+    if is_text(array.dtype) or array.dtype.kind == "c" or array.dtype.names:
+        raise TilecError(f"input {name!r} holds {array.dtype} data, but the model takes {dtype}; pass numbers")
+    if not is_float(dtype) and array.size:
+        low, high = value_range(dtype)
+        wrong = array[~((array >= low) & (array <= high) & (array == np.floor(array)))]
+        if wrong.size:
+            raise TilecError(
+                f"input {name!r} holds {wrong.flat[0]}, but its type {dtype} takes whole numbers from {low} to "
+                f"{high}; quantise the data or, if the file declares floats, set --input-type {name}=TYPE"
+            )
+    return array.astype(dtype)
+
+
+def input_arrays(graph: Graph, values: Mapping[str, Any]) -> Iterator[tuple[Port, Array]]:
+    """Each input port with its checked array."""
+    check_names(values, [*graph.inputs, *graph.static_inputs], required=graph.inputs)
+    for name, ports in graph.inputs.items():
+        yield from _match(name, ports, values.get(name))
+
+
+def check_names(values: Mapping[str, Any], known: list[str], required: Mapping[str, Ports]) -> None:
+    expected = ", ".join(map(repr, known)) or "none"
+    for name in values:
+        if name not in known:
+            raise TilecError(f"the model has no input {name!r}; key the arrays by its inputs: {expected}")
+    for name, ports in required.items():
+        if name not in values and ports is not None:
+            raise TilecError(f"input {name!r} is missing; the model's inputs are {expected}")
+
+
+def _match(name: str, ports: Ports, value: Any) -> Iterator[tuple[Port, Array]]:
+    if isinstance(ports, Port):
+        array = convert(name, value, ports.buffer.dtype)
+        if array.shape != ports.shape:
+            raise TilecError(
+                f"input {name!r} has the shape {array.shape}, but the plan takes {ports.shape}; "
+                "reshape it, or plan again with these inputs"
+            )
+        yield ports, array
+    elif isinstance(ports, list) and isinstance(value, list | tuple) and len(value) == len(ports):
+        for item, item_value in zip(ports, value):
+            yield from _match(name, item, item_value)
+    elif ports is not None or value is not None:
+        wanted = f"a sequence of {len(ports)} tensors" if isinstance(ports, list) else "an empty optional"
+        raise TilecError(f"input {name!r} was planned as {wanted}; pass that, or plan again with these inputs")
+
+
+def output_values(graph: Graph, read: Callable[[Buffer], Array]) -> dict[str, Any]:
+    """The outputs by name, as copies. `read` gives a buffer's elements."""
+
+    def value(ports: Ports) -> Any:
+        if isinstance(ports, list):
+            return [value(item) for item in ports]
+        if not isinstance(ports, Port):
+            return ports
+        array = read(ports.buffer).reshape(ports.shape)
+        for axis, count in ports.counts:
+            array = array[(slice(None),) * axis + (slice(int(read(count)[0])),)]
+        return array.copy()
+
+    return {name: value(ports) for name, ports in graph.outputs.items()}
