@@ -9,7 +9,7 @@ ifeq ($(FLOAT),f)
 TC_CFLAGS += -march=rv32imfc -mabi=ilp32f
 TC_LDFLAGS += -march=rv32imf
 else ifeq ($(FLOAT),zfinx)
-TC_CFLAGS += -march=rv32imc_zfinx -mabi=ilp32
+TC_CFLAGS += -march=rv32imc_zicsr_zfinx -mabi=ilp32
 TC_LDFLAGS += -march=rv32im
 else
 $(error FLOAT=$(FLOAT) is unknown. Use f or zfinx)

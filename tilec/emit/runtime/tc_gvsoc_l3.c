@@ -1,0 +1,127 @@
+/* Bare-metal Siracusa's HyperRAM, through the uDMA's queue. Images come from the simulator by semihosting. */
+#include <stdio.h>
+#include <string.h>
+
+#include "tc_runtime.h"
+
+#define UDMA_CLOCKS TC_REGISTER(0x1A102000)
+#define HYPER_CLOCK (1u << 4)
+#define HYPER 0x1A102280
+#define HYPER_RECEIVE (HYPER + 0x00)
+#define HYPER_SEND (HYPER + 0x0C)
+#define HYPER_MODE TC_REGISTER(HYPER + 0x18)
+#define HYPER_ADDRESS TC_REGISTER(HYPER + 0x1C)
+#define HYPER_STATUS TC_REGISTER(HYPER + 0x24)
+#define HYPER_2D TC_REGISTER(HYPER + 0x28)
+#define HYPER_ROW_BYTES TC_REGISTER(HYPER + 0x2C)
+#define HYPER_STRIDE TC_REGISTER(HYPER + 0x30)
+#define HYPER_LATENCY TC_REGISTER(HYPER + 0x104)
+#define HYPER_DOUBLE_LATENCY TC_REGISTER(HYPER + 0x108)
+#define MODE_LINEAR 1u
+#define MODE_READ 4u
+#define CHANNEL_START_WORDS 0x14u
+#define LATENCY_CYCLES 6
+#define QUEUE_DEPTH 8
+#define RAM_BYTES (8u << 20)
+
+enum { SEMIHOST_OPEN = 1, SEMIHOST_CLOSE = 2, SEMIHOST_READ = 6 };
+
+void tc_l3_reset(void);
+
+static uint32_t used_bytes, issued_commands;
+
+static uint32_t pending_commands(void) { return HYPER_STATUS >> 1 & 0xFF; }
+
+static void issue(tc_l3_t *handle, int inward, const void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes,
+                  uint32_t stride) {
+    uint32_t channel = inward ? HYPER_RECEIVE : HYPER_SEND;
+    if (!bytes)
+        return;
+    while (pending_commands() == QUEUE_DEPTH) {
+    }
+    TC_COMPILER_FENCE();
+    HYPER_MODE = MODE_LINEAR | (inward ? MODE_READ : 0);
+    HYPER_ADDRESS = address;
+    HYPER_2D = row_bytes != bytes;
+    HYPER_ROW_BYTES = row_bytes;
+    HYPER_STRIDE = stride;
+    TC_REGISTER(channel) = (uint32_t)l2;
+    TC_REGISTER(channel + 4) = bytes;
+    TC_REGISTER(channel + 8) = CHANNEL_START_WORDS;
+    handle->last_command = ++issued_commands;
+}
+
+void tc_l3_begin(tc_l3_t *handle) { handle->last_command = 0; }
+
+void tc_l3_in(tc_l3_t *handle, void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes, uint32_t l3_stride) {
+    TC_COUNT_L3(tc_traffic, bytes);
+    issue(handle, 1, l2, address, bytes, row_bytes, l3_stride);
+}
+
+void tc_l3_out(tc_l3_t *handle, const void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes,
+               uint32_t l3_stride) {
+    TC_COUNT_L3(tc_traffic, bytes);
+    issue(handle, 0, l2, address, bytes, row_bytes, l3_stride);
+}
+
+/* Commands finish in order, so the handle's are done once only later ones are pending. */
+void tc_l3_wait(tc_l3_t *handle) {
+    while (handle->last_command && pending_commands() > issued_commands - handle->last_command) {
+    }
+    handle->last_command = 0;
+    TC_COMPILER_FENCE();
+}
+
+void tc_l3_reset(void) {
+    used_bytes = 0;
+    UDMA_CLOCKS |= HYPER_CLOCK;
+    HYPER_LATENCY = LATENCY_CYCLES;
+    HYPER_DOUBLE_LATENCY = 1;
+}
+
+int tc_l3_acquire(uint32_t bytes, uint32_t *base) {
+    if (bytes > (TC_L3_SIZE < RAM_BYTES ? TC_L3_SIZE : RAM_BYTES) - used_bytes)
+        return -1;
+    *base = used_bytes;
+    used_bytes += bytes;
+    return 0;
+}
+
+static void copy(int inward, const void *l2, uint32_t address, uint32_t bytes) {
+    tc_l3_t handle = {0};
+    issue(&handle, inward, l2, address, bytes, bytes, 0);
+    tc_l3_wait(&handle);
+}
+
+void tc_l3_write(uint32_t address, const void *l2, uint32_t bytes) { copy(0, l2, address, bytes); }
+
+void tc_l3_read(uint32_t address, void *l2, uint32_t bytes) { copy(1, l2, address, bytes); }
+
+static int semihost(int operation, uint32_t first, uint32_t second, uint32_t third) {
+    uint32_t arguments[3] = {first, second, third};
+    register int result __asm__("a0") = operation;
+    register uint32_t block __asm__("a1") = operation == SEMIHOST_CLOSE ? first : (uint32_t)arguments;
+    __asm__ volatile(".balign 16\n.option push\n.option norvc\nslli x0, x0, 31\nebreak\nsrai x0, x0, 7\n.option pop"
+                     : "+r"(result)
+                     : "r"(block), "m"(arguments)
+                     : "memory");
+    return result;
+}
+
+int tc_l3_load(uint32_t address, const char *image_file, uint32_t bytes) {
+    uint32_t chunk[512], done = 0;
+    int file = semihost(SEMIHOST_OPEN, (uint32_t)image_file, 0, strlen(image_file));
+    while (file >= 0 && done < bytes) {
+        uint32_t count = bytes - done < sizeof chunk ? bytes - done : sizeof chunk;
+        if (semihost(SEMIHOST_READ, file, (uint32_t)chunk, count))
+            break;
+        tc_l3_write(address + done, chunk, count);
+        done += count;
+    }
+    if (file >= 0)
+        semihost(SEMIHOST_CLOSE, file, 0, 0);
+    if (file >= 0 && done == bytes)
+        return 0;
+    printf("tilec runtime: cannot read %lu bytes from %s\n", bytes, image_file);
+    return -1;
+}
