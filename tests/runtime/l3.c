@@ -40,7 +40,7 @@ static void move(void *arg, int core) {
 
 static uint8_t image_byte(int index) { return (uint8_t)(index % 199); }
 
-int main(void) {
+static int session(void) {
     static uint8_t expected[IMAGE_BYTES];
     uint32_t too_much;
     int errors = 0;
@@ -71,3 +71,6 @@ int main(void) {
     tc_close();
     return errors != 0;
 }
+
+/* Twice, since closing must leave L3 as it was found. */
+int main(void) { return session() || session(); }

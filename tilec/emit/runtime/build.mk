@@ -6,11 +6,9 @@ LINK_FLAGS := $(TC_LDFLAGS) $(LDFLAGS) -lm
 
 all: $(PROGRAM) $(IMAGES)
 
-# Rewritten only when the flags change, which then rebuilds everything.
 $(BUILD)/flags: always
 	$(call require,$(COMPILER),$(COMPILER_ADVICE))
-	@mkdir -p $(@D)
-	@echo '$(COMPILE) $(LINK_FLAGS)' | cmp -s - $@ || echo '$(COMPILE) $(LINK_FLAGS)' > $@
+	$(call record,$(COMPILE) $(LINK_FLAGS) $(SOURCES))
 
 $(BUILD)/%.o: % $(BUILD)/flags
 	@mkdir -p $(@D)

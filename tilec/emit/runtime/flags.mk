@@ -8,6 +8,9 @@ TC_CFLAGS += $(if $(STACK_BYTES),-DTC_STACK_BYTES=$(STACK_BYTES))
 # $(call require,PROGRAM,ADVICE) in a recipe stops the build when PROGRAM is missing.
 require = $(if $(shell command -v $(firstword $(1))),,$(error $(firstword $(1)) was not found. $(2)))
 
+# $(call record,TEXT) in a recipe rewrites its target only when TEXT changes, so that new flags rebuild everything.
+record = @mkdir -p $(@D) && { echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@; }
+
 .DEFAULT_GOAL := all
 .PHONY: all run clean always
 .DELETE_ON_ERROR:

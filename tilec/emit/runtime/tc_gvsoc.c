@@ -62,14 +62,13 @@ void _exit(int status) {
     }
 }
 
-static void check_stacks(void) {
-    for (int core = 0; core < TC_CORES; core++)
-        for (int word = 0; word < CANARY_WORDS; word++)
-            if (TC_REGISTER(STACK_BOTTOM(core) + 4 * word) != CANARY) {
-                printf("tilec runtime: core %d overflowed its stack; build with STACK_BYTES above %d\n", core,
-                       TC_STACK_BYTES);
-                _exit(1);
-            }
+static void check_stack(int core) {
+    for (int word = 0; word < CANARY_WORDS; word++)
+        if (TC_REGISTER(STACK_BOTTOM(core) + 4 * word) != CANARY) {
+            printf("tilec runtime: core %d overflowed its stack; build with STACK_BYTES above %d\n", core,
+                   TC_STACK_BYTES);
+            _exit(1);
+        }
 }
 
 void tc_report_trap(uint32_t hart, uint32_t cause, uint32_t address) {
@@ -77,7 +76,8 @@ void tc_report_trap(uint32_t hart, uint32_t cause, uint32_t address) {
         printf("tilec runtime: trap %lu at 0x%lx on the controller, which has no FPU\n", cause, address);
     } else {
         printf("tilec runtime: trap %lu at 0x%lx on core %lu\n", cause, address, hart);
-        check_stacks();
+        for (int core = 0; core < TC_CORES; core++)
+            check_stack(core);
     }
     _exit(1);
 }
@@ -103,6 +103,7 @@ void tc_core_main(int core) {
             sleep_until_started();
         tc_barrier();
         task(task_argument, core);
+        check_stack(core);
         tc_barrier();
         if (core == 0) {
             cluster_busy = 0;
@@ -146,7 +147,7 @@ void tc_cluster_run(void (*entry)(void *arg, int core), void *arg) {
         __asm__ volatile("wfi" ::: "memory");
         CONTROLLER_CLEAR = 1;
     }
-    check_stacks();
+    TC_COMPILER_FENCE();
 }
 
 tc_counters_t tc_counters(void) { return tc_traffic; }

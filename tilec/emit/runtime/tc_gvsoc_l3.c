@@ -51,19 +51,6 @@ static void issue(tc_l3_t *handle, int inward, const void *l2, uint32_t address,
     handle->last_command = ++issued_commands;
 }
 
-void tc_l3_begin(tc_l3_t *handle) { handle->last_command = 0; }
-
-void tc_l3_in(tc_l3_t *handle, void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes, uint32_t l3_stride) {
-    TC_COUNT_L3(tc_traffic, bytes);
-    issue(handle, 1, l2, address, bytes, row_bytes, l3_stride);
-}
-
-void tc_l3_out(tc_l3_t *handle, const void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes,
-               uint32_t l3_stride) {
-    TC_COUNT_L3(tc_traffic, bytes);
-    issue(handle, 0, l2, address, bytes, row_bytes, l3_stride);
-}
-
 /* Commands finish in order, so the handle's are done once only later ones are pending. */
 void tc_l3_wait(tc_l3_t *handle) {
     while (handle->last_command && pending_commands() > issued_commands - handle->last_command) {
@@ -71,6 +58,8 @@ void tc_l3_wait(tc_l3_t *handle) {
     handle->last_command = 0;
     TC_COMPILER_FENCE();
 }
+
+#include "tc_l3_queue.h"
 
 void tc_l3_reset(void) {
     used_bytes = 0;
@@ -87,15 +76,17 @@ int tc_l3_acquire(uint32_t bytes, uint32_t *base) {
     return 0;
 }
 
-static void copy(int inward, const void *l2, uint32_t address, uint32_t bytes) {
+void tc_l3_write(uint32_t address, const void *l2, uint32_t bytes) {
     tc_l3_t handle = {0};
-    issue(&handle, inward, l2, address, bytes, bytes, 0);
+    issue(&handle, 0, l2, address, bytes, bytes, 0);
     tc_l3_wait(&handle);
 }
 
-void tc_l3_write(uint32_t address, const void *l2, uint32_t bytes) { copy(0, l2, address, bytes); }
-
-void tc_l3_read(uint32_t address, void *l2, uint32_t bytes) { copy(1, l2, address, bytes); }
+void tc_l3_read(uint32_t address, void *l2, uint32_t bytes) {
+    tc_l3_t handle = {0};
+    receive(&handle, l2, address, bytes, bytes, 0);
+    tc_l3_wait(&handle);
+}
 
 static int semihost(int operation, uint32_t first, uint32_t second, uint32_t third) {
     uint32_t arguments[3] = {first, second, third};

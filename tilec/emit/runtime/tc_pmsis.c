@@ -1,0 +1,81 @@
+/* The cluster and L1 through PMSIS. The runtime opens the cluster device and owns it until the last tc_close. */
+#include <stdio.h>
+
+#include "tc_runtime.h"
+
+/* For the SDK's frames beneath the entry function. */
+#define SDK_STACK_BYTES 64
+
+typedef struct {
+    void (*entry)(void *, int);
+    void *argument;
+} job_t;
+
+void tc_l3_close(void);
+
+tc_counters_t tc_traffic;
+static struct pi_device cluster;
+static struct pi_cluster_conf cluster_configuration;
+static int open_count;
+static uint32_t l1_used_bytes;
+
+int tc_open(void) {
+    if (!open_count) {
+        pi_cluster_conf_init(&cluster_configuration);
+        pi_open_from_conf(&cluster, &cluster_configuration);
+        if (pi_cluster_open(&cluster))
+            return -1;
+        tc_traffic = (tc_counters_t){0, 0, 0};
+    }
+    open_count++;
+    return 0;
+}
+
+void tc_close(void) {
+    if (--open_count)
+        return;
+    tc_l3_close();
+    pi_cluster_close(&cluster);
+}
+
+tc_counters_t tc_counters(void) { return tc_traffic; }
+
+uint8_t *tc_l1_acquire(uint32_t bytes) {
+    uint8_t *block = bytes <= TC_L1_SIZE - l1_used_bytes ? pi_cl_l1_malloc(&cluster, bytes ? bytes : 1) : NULL;
+    if (block)
+        l1_used_bytes += bytes;
+    return block;
+}
+
+void tc_l1_release(uint8_t *block, uint32_t bytes) {
+    pi_cl_l1_free(&cluster, block, bytes ? bytes : 1);
+    l1_used_bytes -= bytes;
+}
+
+static void run_core(void *argument) {
+    const job_t *job = argument;
+    int core = pi_core_id();
+    if (core == 0) {
+        pi_perf_conf(1 << PI_PERF_CYCLES);
+        pi_perf_start();
+    }
+    job->entry(job->argument, core);
+}
+
+static void fork_cores(void *job) { pi_cl_team_fork(TC_CORES, run_core, job); }
+
+void tc_cluster_run(void (*entry)(void *arg, int core), void *arg) {
+    static job_t job;
+    static struct pi_cluster_task task;
+    job = (job_t){entry, arg};
+    pi_cluster_task(&task, fork_cores, &job);
+#ifdef TC_TARGET_SIRACUSA
+    /* Here core 0 also runs the task; on GAP9 a ninth core does, on a stack of its own. */
+    task.stack_size = TC_STACK_BYTES + SDK_STACK_BYTES;
+#endif
+    task.slave_stack_size = TC_STACK_BYTES + SDK_STACK_BYTES;
+    if (pi_cluster_send_task_to_cl(&cluster, &task)) {
+        printf("tilec runtime: L1 has no room for the cluster's stacks; plan with a smaller --l1\n");
+        pmsis_exit(1);
+    }
+}
