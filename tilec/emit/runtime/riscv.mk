@@ -22,3 +22,7 @@ picolibc:
 	$(call require,$(COMPILER),$(COMPILER_ADVICE))
 	$(if $(filter picolibc.specs,$(shell $(COMPILER) -print-file-name=picolibc.specs)),\
 	  $(error $(COMPILER) has no picolibc. $(COMPILER_ADVICE)))
+ifeq ($(FLOAT),zfinx)
+	@test "$$($(COMPILER) -dumpversion | cut -d. -f1)" -ge 13 || \
+	  { echo "FLOAT=zfinx needs gcc 13 or later; an older one emulates every float operation" >&2; exit 1; }
+endif

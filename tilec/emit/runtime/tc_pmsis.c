@@ -13,7 +13,9 @@ typedef struct {
 
 void tc_l3_close(void);
 
-tc_counters_t tc_traffic;
+/* Counting in L1 is cheap, but closing the cluster loses L1. */
+PI_L1 tc_counters_t tc_traffic;
+static tc_counters_t traffic_at_close;
 static struct pi_device cluster;
 static struct pi_cluster_conf cluster_configuration;
 static int open_count;
@@ -34,11 +36,12 @@ int tc_open(void) {
 void tc_close(void) {
     if (--open_count)
         return;
+    traffic_at_close = tc_traffic;
     tc_l3_close();
     pi_cluster_close(&cluster);
 }
 
-tc_counters_t tc_counters(void) { return tc_traffic; }
+tc_counters_t tc_counters(void) { return open_count ? tc_traffic : traffic_at_close; }
 
 uint8_t *tc_l1_acquire(uint32_t bytes) {
     uint8_t *block = bytes <= TC_L1_SIZE - l1_used_bytes ? pi_cl_l1_malloc(&cluster, bytes ? bytes : 1) : NULL;

@@ -12,6 +12,12 @@
 #define TC_HAS_CYCLES 1
 #define TC_HOT static inline __attribute__((always_inline))
 
+/* In the shared banks of L2. By default an array can land in the controller's code bank, where DMA is far slower. */
+#define TC_L2_DATA PI_L2 __attribute__((aligned(8)))
+#ifdef TC_TARGET_SIRACUSA
+#define TC_L2_CONST __attribute__((section(".l2_data.const"), aligned(8)))
+#endif
+
 /* The first command takes a hardware counter, and the rest are merged into it. */
 typedef struct {
     pi_cl_dma_cmd_t first;

@@ -47,8 +47,12 @@ typedef struct {
 #endif
 
 /* Attributes of static arrays in L2: `static const int8_t weights[64] TC_L2_CONST = {...};` */
+#ifndef TC_L2_DATA
 #define TC_L2_DATA __attribute__((aligned(8)))
+#endif
+#ifndef TC_L2_CONST
 #define TC_L2_CONST __attribute__((aligned(8)))
+#endif
 
 /* ---- On the controller ---- */
 

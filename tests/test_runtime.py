@@ -1,0 +1,187 @@
+"""The C runtime, built and run on each platform through its make fragments, as an emitted folder is."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tilec
+
+RUNTIME = Path(tilec.__file__).parent / "emit" / "runtime"
+PROGRAMS = Path(__file__).parent / "runtime"
+RISCV_CC = os.environ.get("RISCV_CC", "riscv64-unknown-elf-gcc")
+GVSOC = os.environ.get("GVSOC", "gvsoc")
+TOOLS = {"host": ["cc"], "qemu": [RISCV_CC, "qemu-system-riscv32"], "gvsoc": [RISCV_CC, GVSOC], "pmsis": ["gvsoc"]}
+CONFIG = {
+    "CORES": 8,
+    "DMA_MAX_BYTES": 65535,
+    "DMA_MAX_ROW_BYTES": 65535,
+    "L1_SIZE": 64000,
+    "L2_SIZE": 2 << 20,
+    "L3_SIZE": 8 << 20,
+    "COUNT": 1,
+}
+
+
+def require(*tools):
+    for tool in tools:
+        if not shutil.which(tool):
+            pytest.skip(f"{tool} is not installed")
+
+
+def write_project(folder, program, *, target="siracusa", images="", **config):
+    shutil.copytree(RUNTIME, folder / "runtime")
+    shutil.copy(PROGRAMS / program, folder)
+    settings = CONFIG | {f"TARGET_{target.upper()}": 1} | config
+    (folder / "tc_config.h").write_text("".join(f"#define TC_{name} {value}\n" for name, value in settings.items()))
+    (folder / "Makefile").write_text(
+        f"SOURCES := {program}\nTARGET := {target}\nIMAGES := {images}\ninclude runtime/$(PLATFORM).mk\n"
+    )
+
+
+def make(folder, *arguments, env=None):
+    command = ["make", "--no-print-directory", "-C", folder, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
+
+
+def run(folder, platform, *arguments):
+    require("make", *TOOLS[platform])
+    if platform == "pmsis" and "PULP_SDK_HOME" not in os.environ:
+        pytest.skip("pulp-sdk's configs/siracusa.sh has not been sourced")
+    return make(folder, "run", f"PLATFORM={platform}", *arguments)
+
+
+def lines_of_success(result):
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.splitlines()
+
+
+@pytest.mark.parametrize("cores", [8, 3, 1])
+@pytest.mark.parametrize("platform", TOOLS)
+def test_double_buffered_pipeline_is_exact_and_counted(tmp_path, platform, cores):
+    write_project(tmp_path, "pipeline.c", CORES=cores, L3_SIZE=0)
+    counted = f"dma_bytes {2 * 64 * 25 + 3000 + 8 + 208} dma_commands {2 * 8 + 3000 + 4 + 1}"
+    assert lines_of_success(run(tmp_path, platform))[-3:] == [counted, counted, "errors 0"]
+
+
+@pytest.mark.parametrize("platform", TOOLS)
+def test_l3_moves_odd_rows_and_touches_nothing_else(tmp_path, platform):
+    write_project(tmp_path, "l3.c", images="image.bin")
+    (tmp_path / "image.bin").write_bytes(bytes(index % 199 for index in range(5003)))
+    moved = 2 * sum((piece + 1) * (6 if piece % 3 else 1) for piece in range(20))
+    assert lines_of_success(run(tmp_path, platform))[-4:] == [f"l3_bytes {moved}", "errors 0"] * 2
+
+
+@pytest.mark.parametrize("platform", ["host", "qemu"])
+def test_large_static_data_fits(tmp_path, platform):
+    write_project(tmp_path, "large.c", target="gap9")
+    assert lines_of_success(run(tmp_path, platform)) == ["last 42"]
+
+
+@pytest.mark.parametrize("platform", ["gvsoc", "pmsis"])
+def test_timer_sees_the_simulated_dma_bandwidth(tmp_path, platform):
+    write_project(tmp_path, "costs.c")
+    rows = [line.split() for line in lines_of_success(run(tmp_path, platform)) if line.startswith("cycles ")]
+    cycles = {name: int(count) for _, name, count in rows}
+    assert cycles["in_4096"] - cycles["in_4"] == pytest.approx(4096 / 8, rel=0.1)
+
+
+EMULATED_FAULTS = {
+    "too_long": "257 bytes exceed the limit of 256",
+    "long_row": "a row of 129 bytes exceeds the limit of 128",
+    "ragged": "17 bytes are not a multiple of the row of 8",
+    "past_l1": "outside the acquired L1",
+    "past_l2": "outside every tc_l2_region",
+    "undeclared_l2": "outside every tc_l2_region",
+    "past_l3": "outside the acquired L3",
+    "unopened_handle": "the handle is not open",
+    "seven_handles": "more than 6 handles",
+    "interleaved": "back to back",
+    "never_waited": "never waited for",
+    "source_changed": "changed while it was being copied",
+    "early_read": "seen 0xa5",
+    "missing_barrier": "seen 0xa5",
+    "skipped_barrier": "deadlock",
+    "wrong_core": "only be called on cluster core 0",
+    "wrong_release": "no block of 1023 bytes",
+}
+COMMON_FAULTS = {
+    "exit_status": "seen 0x0",
+    "missing_image": "absent.bin",
+    "short_image": "cannot read 256 bytes from short.bin",
+}
+FAULTS = {
+    "host": COMMON_FAULTS | EMULATED_FAULTS | {"kernel_overrun": "heap-buffer-overflow"},
+    "qemu": COMMON_FAULTS | EMULATED_FAULTS | {"stack_overflow": "core 0 overflowed its stack", "trap": "mcause"},
+    "gvsoc": COMMON_FAULTS | {"stack_overflow": "core 0 overflowed its stack", "trap": "on core 1"},
+    "pmsis": COMMON_FAULTS,
+}
+
+
+@pytest.fixture(scope="module")
+def faults(tmp_path_factory):
+    """Runs faults.c with one fault. The folder is shared, so the runtime compiles once per platform."""
+    folder = tmp_path_factory.mktemp("faults")
+    write_project(folder, "faults.c", images="short.bin", DMA_MAX_BYTES=256, DMA_MAX_ROW_BYTES=128)
+    (folder / "short.bin").write_bytes(bytes(100))
+
+    def run_fault(platform, fault, *arguments):
+        (folder / "faults.c").write_text(f"#define FAULT {fault}\n" + (PROGRAMS / "faults.c").read_text())
+        return run(folder, platform, *arguments)
+
+    return run_fault
+
+
+@pytest.mark.parametrize("platform", TOOLS)
+def test_transfers_exactly_at_the_limits_pass(faults, platform):
+    assert lines_of_success(faults(platform, "nothing"))[-1] == "seen 0x0"
+
+
+@pytest.mark.parametrize(
+    ("platform", "fault"), [(platform, fault) for platform in FAULTS for fault in FAULTS[platform]]
+)
+def test_fault_fails_the_run_and_is_named(faults, platform, fault):
+    result = faults(platform, fault)
+    assert result.returncode != 0
+    assert FAULTS[platform][fault] in result.stdout + result.stderr
+
+
+def test_sanitizers_can_be_switched_off(faults):
+    assert lines_of_success(faults("host", "nothing", "SANITIZE=0")) == ["seen 0x0"]
+
+
+@pytest.mark.parametrize(
+    ("target", "arguments", "tools", "advice"),
+    [
+        ("siracusa", "PLATFORM=host CC=absent-cc", [], "absent-cc was not found. Install gcc"),
+        ("siracusa", "PLATFORM=qemu RISCV_CC=absent-cc", [], "apt install gcc-riscv64-unknown-elf"),
+        ("siracusa", "PLATFORM=qemu QEMU=absent-qemu", [RISCV_CC], "apt install qemu-system-misc"),
+        ("siracusa", "PLATFORM=gvsoc GVSOC=absent-gvsoc", [RISCV_CC], "on PATH or set GVSOC"),
+        ("siracusa", "PLATFORM=gvsoc FLOAT=double", [], "Use f or zfinx"),
+        ("siracusa", "PLATFORM=pmsis", [], "configs/siracusa.sh"),
+        ("gap9", "PLATFORM=pmsis", [], "the GAP SDK was not found"),
+        ("gap9", "PLATFORM=gvsoc", [], "Siracusa only"),
+    ],
+)
+def test_make_says_how_to_get_what_is_missing(tmp_path, target, arguments, tools, advice):
+    require("make", *tools)
+    write_project(tmp_path, "pipeline.c", target=target)
+    result = make(tmp_path, "run", *arguments.split(), env={"PATH": os.environ["PATH"]})
+    assert result.returncode != 0
+    assert advice in result.stderr
+
+
+def test_gap9_form_compiles_against_the_gap_sdk_headers(tmp_path):
+    require(RISCV_CC)
+    if "GAP9_CFLAGS" not in os.environ:
+        pytest.skip("GAP9_CFLAGS does not give the include flags of a GAP SDK")
+    write_project(tmp_path, "costs.c", target="gap9")
+    flags = "--specs=picolibc.specs -march=rv32imc -mabi=ilp32 -fsyntax-only -std=gnu99 -DTC_PLATFORM_PMSIS"
+    warnings = "-Wall -Wextra -Werror -Wno-unused-function"
+    sources = "-I. -Iruntime costs.c runtime/tc_pmsis.c runtime/tc_pmsis_l3.c"
+    command = shlex.split(f"{RISCV_CC} {flags} {warnings} {os.environ['GAP9_CFLAGS']} {sources}")
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
