@@ -1,0 +1,209 @@
+"""Tensors that remember their integer origin, so that a QDQ graph becomes integer layers.
+
+    DequantizeLinear    Dequantized(int8 values, scale, zero point)
+    Conv                Dequantized(int32 total, product of the scales, bias and zero-point terms)
+    Relu                Quantizable(the same, with a tighter clamp)
+    QuantizeLinear      clamp(rint(float32(total + bias) * multiplier) + zero point)
+
+Each is also an ordinary float Tensor, which an operator without an integer form uses. What nobody reads is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import inf
+
+import numpy as np
+
+from tilec.frontend.builder import current
+from tilec.frontend.drafts import views_in
+from tilec.frontend.primitives import compute
+from tilec.frontend.tensor import Tensor, constant, elementwise
+from tilec.ir.arithmetic import maximum, minimum, rint
+from tilec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, Array, DType, compute_type, value_range
+from tilec.ir.expr import Expr, as_expr
+from tilec.ir.view import Shape, View
+
+BYTES = (INT8, UINT8)
+_SAFE_MAGNITUDE = 2**30
+
+
+@dataclass(frozen=True)
+class Quantizer:
+    """A static, per-tensor QuantizeLinear that saturates at `low` and `high`. Its scale is positive."""
+
+    scale: float
+    zero_point: int
+    dtype: DType
+    low: int
+    high: int
+
+    def levels(self, real: Array | float) -> Array:
+        with np.errstate(all="ignore"):
+            steps = np.rint(np.asarray(real, FLOAT32) / np.float32(self.scale))
+        return np.asarray(np.fmin(np.fmax(steps + self.zero_point, self.low), self.high), INT32)
+
+    def clipped(self, low: float, high: float) -> Quantizer:
+        """With a Clip in front of it, which commutes with rounding."""
+        return replace(self, low=int(self.levels(min(low, high))), high=int(self.levels(high)))
+
+    def rounded(self, steps: Tensor, magnitude: float = inf) -> Tensor:
+        """The levels nearest to `steps`, a real value over the scale, whose size is at most `magnitude`."""
+
+        def level(value: Expr) -> Expr:
+            if magnitude < _SAFE_MAGNITUDE:
+                whole = minimum(maximum(rint(value).cast(INT32) + self.zero_point, self.low), self.high)
+                return whole.cast(compute_type(self.dtype))
+            return saturated(value, as_expr(self.zero_point), self.low, self.high).cast(compute_type(self.dtype))
+
+        return elementwise(level, steps, dtype=self.dtype)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if isinstance(x, Quantizable):
+            return x.quantized(self)
+        table = self.tabulated(x)
+        return self.rounded(x / self.scale) if table is None else table
+
+    def tabulated(self, x: Tensor) -> Tensor | None:
+        """By a table, if `x` is a function of one 8-bit tensor alone."""
+        reads = x.expr.find("read")
+        if len(reads) != 1 or reads[0].dtype not in BYTES or x.is_constant:
+            return None
+        source, (low, high) = Tensor.of(reads[0].value), value_range(reads[0].dtype)
+        table = constant(self.levels(x.expr.evaluate(lambda *_: np.arange(low, high + 1))), self.dtype)
+        builder, origin = current(), current().source
+        builder.source = replace(origin, op_types=tuple(dict.fromkeys(x._source.op_types + origin.op_types)))
+        y = compute(x.shape, lambda *i: table.at(source.at(*i).cast(INT32) - low), order=x.order, dtype=self.dtype)
+        builder.source = origin
+        return y
+
+
+def saturated(steps: Expr, zero_point: Expr, low: int, high: int) -> Expr:
+    """`clamp(rint(steps) + zero_point)` as int32, for any float. NaN gives `low`."""
+    least, greatest = ((end - zero_point).cast(steps.dtype) for end in (low, high))
+    return rint(minimum(greatest, maximum(least, steps))).cast(INT32) + zero_point
+
+
+class Derived(Tensor):
+    """A tensor that also knows how it came about, so that its user may take a shortcut."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(tensor.expr, tensor.shape, tensor.dtype, tensor._source.op_types)
+
+
+class Quantizable(Derived):
+    """The float tensor `real`, and a way to get its quantised levels without it."""
+
+    def __init__(self, real: Tensor, levels: Callable[[Quantizer], Tensor]) -> None:
+        super().__init__(real)
+        self._levels, self._origin = levels, current().source
+        self._known: dict[Quantizer, Tensor] = {}
+
+    def quantized(self, quantizer: Quantizer) -> Tensor:
+        builder, user = current(), current().source
+        if quantizer in self._known:
+            return self._known[quantizer].shared()
+        builder.source = replace(self._origin, output_name=user.output_name)
+        levels = self._levels(quantizer)
+        builder.source = user
+        if builder.regions[-1] is self._region:
+            self._known[quantizer] = levels
+        return levels
+
+    def moved(self, shape: Shape, change: Callable[[View], View | None]) -> Tensor:
+        return Quantizable(super().moved(shape, change), lambda quantizer: quantizer(self).moved(shape, change))
+
+
+class Dequantized(Quantizable):
+    """`(values - zero_point) * scale`, where the float32 scale and the int32 zero point broadcast to the values."""
+
+    def __init__(self, values: Tensor, scale: Tensor, zero_point: Tensor) -> None:
+        self.values = values
+        self.scale, self.zero_point = (_compact(part, values.rank) for part in (scale, zero_point.cast(INT32)))
+        # Built from expressions, as arithmetic on tensors would fold 8-bit weights into floats.
+        offset, factor = (part.expand(values.shape).expr for part in (_negated(self.zero_point), self.scale))
+        real = (values.expr.cast(INT32) + offset).cast(FLOAT32) * factor
+        super().__init__(Tensor(real, values.shape, FLOAT32, values._source.op_types), self._requantized)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it holds 8-bit data, and not an accumulator."""
+        return compute_type(self.values.dtype) in BYTES
+
+    @property
+    def is_static(self) -> bool:
+        return self.scale.is_constant and self.zero_point.is_constant
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.scale.size == self.zero_point.size == 1
+
+    @property
+    def centred(self) -> Tensor:
+        """`values - zero_point` as int32."""
+        return self.values.cast(INT32) + _negated(self.zero_point)
+
+    def holding(self, values: Tensor) -> Dequantized:
+        return Dequantized(values, self.scale, self.zero_point)
+
+    def quantizer(self) -> Quantizer | None:
+        """The QuantizeLinear that gives back `values`, if it is a static one."""
+        if not (self.is_narrow and self.is_static and self.is_uniform and 0 < self.scale.item() < inf):
+            return None
+        dtype = self.values.dtype
+        return Quantizer(self.scale.item(), self.zero_point.item(), dtype, *value_range(dtype))
+
+    def steps(self, quantizer: Quantizer) -> tuple[Tensor, float]:
+        """Its value over the quantizer's scale, by one multiplication, and a bound on the size of that."""
+        if not self.scale.is_constant:
+            return self.centred.cast(FLOAT32) * (self.scale / quantizer.scale), inf
+        multiplier = self.scale.value.astype(FLOAT64) / quantizer.scale
+        magnitude = max(map(abs, self.centred.bounds)) * float(np.abs(multiplier).max(initial=0))
+        return self.centred.cast(FLOAT32) * constant(multiplier, FLOAT32), magnitude
+
+    def _requantized(self, quantizer: Quantizer) -> Tensor:
+        own = self.quantizer()
+        if own is None:
+            return (
+                quantizer.rounded(self / quantizer.scale)
+                if self.is_narrow
+                else quantizer.rounded(*self.steps(quantizer))
+            )
+        every = np.arange(own.low, own.high + 1)
+        centred = (every - own.zero_point).astype(FLOAT32)
+        exact = quantizer.levels(centred * np.float32(own.scale))
+        if own.dtype == quantizer.dtype and (exact == np.clip(every, quantizer.low, quantizer.high)).all():
+            values = maximum(self.values, quantizer.low) if quantizer.low > own.low else self.values
+            return minimum(values, quantizer.high) if quantizer.high < own.high else values
+        if (exact == replace(quantizer, scale=1).levels(centred * np.float32(own.scale / quantizer.scale))).all():
+            return quantizer.rounded(*self.steps(quantizer))
+        return quantizer.rounded(self / quantizer.scale)  # One multiplier would round some tie the other way.
+
+    def moved(self, shape: Shape, change: Callable[[View], View | None]) -> Tensor:
+        scale, zero_point = (
+            part.reshape(()) if part.size == 1 else part.expand(self.shape).moved(shape, change)
+            for part in (self.scale, self.zero_point)
+        )
+        return Dequantized(self.values.moved(shape, change), scale, zero_point)
+
+    def shared(self) -> Tensor:
+        return self.holding(self.values.stored()) if self.is_narrow else self.stored()
+
+
+def _negated(zero_point: Tensor) -> Tensor:
+    return zero_point if zero_point.expr.equals(0) else -zero_point
+
+
+def _compact(parameter: Tensor, rank: int) -> Tensor:
+    """With `rank` axes, and extent 1 on those that it does not vary along."""
+    parameter = parameter.stored().reshape((1,) * (rank - parameter.rank) + parameter.shape)
+    for axis, extent in enumerate(parameter.shape):
+        if extent > 1 and not any(view.strides[axis] for view in views_in(parameter.expr)):
+            parameter = parameter.slice(axis, 0, 1)
+    if not parameter.is_constant or parameter.size <= 1:
+        return parameter
+    array = parameter.value
+    for axis in range(rank):
+        array = first if (array == (first := array.take([0], axis))).all() else array
+    return constant(array)

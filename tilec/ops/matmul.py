@@ -1,0 +1,45 @@
+"""Matrix products."""
+
+from tilec.frontend.builder import current
+from tilec.frontend.primitives import matmul
+from tilec.frontend.registry import op
+from tilec.frontend.tensor import Tensor
+from tilec.ir.dtypes import FLOAT64, is_integer
+from tilec.ir.errors import ModelError
+from tilec.ops.linear import linear
+
+
+@op("MatMul")
+def matrix_product(a: Tensor, b: Tensor) -> Tensor:
+    return gemm(a, b) if a.rank == b.rank == 2 else matmul(a, b)
+
+
+@op("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: bool = False,
+    transB: bool = False,
+) -> Tensor:
+    """Operands of a higher rank, which PULP files have, broadcast as in MatMul."""
+    a, b = oriented(a, transA), oriented(b, transB)
+    if is_integer(a.dtype) and not current().exact_integers and not (alpha.is_integer() and beta.is_integer()):
+        wide = [None if x is None else x.cast(FLOAT64) for x in (a, b, c)]
+        return gemm(*wide, alpha=alpha, beta=beta).cast(a.dtype)  # type: ignore[arg-type]
+
+    def layer(b: Tensor, c: Tensor | None) -> Tensor:
+        y = matmul(a, b) if alpha == 1 else matmul(a, b) * alpha
+        return y if c is None else y + c.expand(y.shape)
+
+    bias = None if c is None or beta == 0 else c if beta == 1 else c * beta
+    return linear(layer, b, bias, 1) if a.rank == b.rank == 2 else layer(b, bias)
+
+
+def oriented(matrix: Tensor, transposed: bool) -> Tensor:
+    if matrix.rank < 2:
+        raise ModelError(f"an operand has the shape {matrix.shape}; make it a matrix")
+    return matrix.move_axis(-1, -2) if transposed else matrix

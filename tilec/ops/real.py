@@ -1,0 +1,35 @@
+"""Float arithmetic that the pools, normalisations and losses share."""
+
+from collections.abc import Sequence
+from math import prod
+
+from tilec.frontend.primitives import reduce
+from tilec.frontend.tensor import Tensor
+from tilec.ir.arithmetic import sqrt
+from tilec.ir.dtypes import FLOAT32, FLOAT64, is_float
+from tilec.ir.errors import ModelError
+
+
+def widened(x: Tensor) -> Tensor:
+    """As float32 or float64, so that intermediate results keep their precision."""
+    return x if x.dtype in (FLOAT32, FLOAT64) else x.retyped(FLOAT32)
+
+
+def narrowed(y: Tensor, like: Tensor) -> Tensor:
+    """Undoes `widened`. The integers of an integer graph stay floats."""
+    return y.retyped(like.dtype) if is_float(like.dtype) and y.dtype != like.dtype else y
+
+
+def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return reduce(x, "add", axes) / max(prod(x.shape[axis] for axis in axes), 1)
+
+
+def power(x: Tensor, p: int) -> Tensor:
+    """`|x|` to the `p`."""
+    if p < 1:
+        raise ModelError(f"p is {p}; make it at least 1")
+    return abs(x) if p == 1 else x * x if p == 2 else abs(x) ** p
+
+
+def root(x: Tensor, p: int) -> Tensor:
+    return x if p == 1 else sqrt(x) if p == 2 else x ** (1 / p)

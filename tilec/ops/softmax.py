@@ -1,0 +1,58 @@
+"""Softmax and its relatives. Before opset 13, all axes from `axis` onwards form one distribution."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from tilec.frontend.primitives import compute, reduce
+from tilec.frontend.registry import op
+from tilec.frontend.tensor import Tensor
+from tilec.ir.arithmetic import equal, exp, log, where
+from tilec.ir.expr import Expr
+from tilec.ops.real import narrowed, widened
+
+
+def softmax_over(x: Tensor, axes: Sequence[int]) -> Tensor:
+    weights = exp(_shifted(x, axes)).stored()
+    return narrowed(weights * (1 / reduce(weights, "add", axes)), x)
+
+
+def log_softmax_over(x: Tensor, axes: Sequence[int]) -> Tensor:
+    shifted = _shifted(x, axes)
+    return narrowed(shifted - log(reduce(exp(shifted), "add", axes)), x)
+
+
+def _shifted(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """At most 0, so that exp cannot overflow."""
+    wide = widened(x.shared())
+    return wide - reduce(wide, "max", axes)
+
+
+def hardmax_over(x: Tensor, axes: Sequence[int]) -> Tensor:
+    length = prod(x.shape[axis] for axis in axes)
+    rows = x.reshape((prod(x.shape[: axes[0]]), length, prod(x.shape[axes[-1] + 1 :]))).stored()
+    top = reduce(rows, "max", [1])
+
+    def candidate(outer: Expr, inner: Expr, place: Expr) -> Expr:
+        return where(rows.at(outer, place, inner) < top.at(outer, 0, inner), length, place)
+
+    first = compute(rows.shape[::2], candidate, over=[length], reducer="min")
+
+    def item(outer: Expr, place: Expr, inner: Expr) -> Expr:
+        return equal(first.at(outer, inner).cast(place.dtype), place).cast(x.expr.dtype)
+
+    return compute(rows.shape, item, dtype=x.dtype).reshape(x.shape)
+
+
+def _declare(name: str, function: Callable[[Tensor, Sequence[int]], Tensor]) -> None:
+    @op(name, since=13)
+    def along_axis(x: Tensor, *, axis: int = -1) -> Tensor:
+        return function(x, [x.axis(axis)])
+
+    @op(name)
+    def from_axis(x: Tensor, *, axis: int = 1) -> Tensor:
+        return function(x, range(x.axis(axis), x.rank))
+
+
+_declare("Softmax", softmax_over)
+_declare("LogSoftmax", log_softmax_over)
+_declare("Hardmax", hardmax_over)
