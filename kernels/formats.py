@@ -74,7 +74,7 @@ def _rounded_float(value: Expr, dtype: DType) -> Expr:
 
 
 def _power_of_two(bits: Expr) -> Expr:
-    code = where(bits <= _LEAST_POWER, 0, (minimum(bits, _INFINITY) + _LEAST_POWER) >> _FRACTION_BITS)
+    code = where(bits < _LEAST_POWER * 3 // 2, 0, (minimum(bits, _INFINITY) + _LEAST_POWER) >> _FRACTION_BITS)
     return where(bits <= 0, 255, code)
 
 

@@ -1,13 +1,15 @@
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
-from tilec.ir.dtypes import bits_type, compute_type
+from tilec.ir.dtypes import bits_type, compute_type, is_storage_only
 from tilec.ir.expr import variable
 from tilec.kernels.formats import decode, encode
 
-FLOATS = [np.dtype("float16")] + [np.dtype(getattr(ml_dtypes, n)) for n in dir(ml_dtypes) if "float" in n]
-INTEGERS = [np.dtype(getattr(ml_dtypes, name)) for name in ("int2", "uint2", "int4", "uint4")]
+TYPES = [np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in sorted(onnx.helper.get_all_tensor_dtypes())]
+FLOATS = [dtype for dtype in TYPES if is_storage_only(dtype) and "float" in dtype.name]
+INTEGERS = [dtype for dtype in TYPES if is_storage_only(dtype) and "int" in dtype.name]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 

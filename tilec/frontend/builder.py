@@ -37,6 +37,7 @@ class Builder:
         self.input_names: dict[Buffer, str] = {}
         self.samples: dict[Buffer, Array] = {}
         self.static_inputs: set[str] = set()
+        self.guards: list[Buffer] = []  # Results of run-time checks, which are kept though nothing reads them.
         self.notices: list[str] = []
         self.host_only: list[str] = []
         self._step_count = 0

@@ -6,7 +6,8 @@ from typing import Any
 from tilec.frontend.builder import current
 from tilec.frontend.primitives import finish
 from tilec.frontend.tensor import Tensor, full
-from tilec.ir.dtypes import DType, compute_type
+from tilec.ir.arithmetic import equal
+from tilec.ir.dtypes import BOOL, DType, compute_type
 from tilec.ir.expr import Expr, as_expr, const
 from tilec.ir.graph import Access, Loop, Operand, Routine, element, loop_index
 from tilec.ir.statements import Code
@@ -34,7 +35,7 @@ class Cells:
 
 
 def routine(
-    body: Callable[..., None],
+    body: Callable[..., object],
     inputs: Sequence[Tensor],
     outputs: Sequence[tuple[Sequence[int], DType]],
     *,
@@ -42,7 +43,8 @@ def routine(
 ) -> list[Tensor]:
     """Run `body(code, *inputs, *outputs)` once per batch item, with a `Cells` for each operand.
 
-    All operands share their first `batch_rank` extents. Outputs start as zeros; a spare one serves as scratch.
+    All operands share their first `batch_rank` extents, except that every item sees an input of extent 1.
+    Outputs start as zeros; a spare one serves as scratch.
     """
     builder, code = current(), Code("r")
     sources = [x.view if x.view.distinct_size == x.size else x.row_major().view for x in inputs]
@@ -51,8 +53,14 @@ def routine(
         return [full(shape, 0, dtype) for shape, dtype in outputs]
     views = [view if view.size else _placeholder(view, batch_rank) for view in sources + targets]
     batch = [axis for axis in range(batch_rank) if views[-1].shape[axis] > 1]
-    item = [loop_index(batch.index(axis)) if axis in batch else const(0) for axis in range(batch_rank)]
-    cells = [Cells(code, number, view, item) for number, view in enumerate(views)]
+
+    def loop_of(view: View, axis: int) -> int | None:
+        return batch.index(axis) if axis in batch and view.shape[axis] > 1 else None
+
+    def item(view: View) -> list[Expr]:
+        return [const(0) if (loop := loop_of(view, axis)) is None else loop_index(loop) for axis in range(batch_rank)]
+
+    cells = [Cells(code, number, view, item(view)) for number, view in enumerate(views)]
     for output in cells[len(inputs) :]:
         with code.loops(output.shape) as index:
             output[tuple(index)] = 0
@@ -62,7 +70,10 @@ def routine(
 
     def operand(view: View) -> Operand:
         axes = view.order
-        accesses = (Access.along(batch.index(a)) if a in batch else Access.whole(view.shape[a]) for a in axes)
+        accesses = (
+            Access.whole(view.shape[axis]) if (loop := loop_of(view, axis)) is None else Access.along(loop)
+            for axis in axes
+        )
         return Operand(view.permute(axes), tuple(accesses))
 
     loops = tuple(Loop(f"b{axis}", views[-1].shape[axis]) for axis in batch)
@@ -71,11 +82,32 @@ def routine(
     return finish([step], targets, foldable=not any(view.steps for view in sources))
 
 
+def require(condition: Tensor) -> None:
+    """Stop the run with an index error unless the Boolean scalar `condition` holds."""
+
+    def check(code: Code, holds: Cells, _: Cells) -> None:
+        code.require(holds[()])
+
+    if not (condition.is_constant and condition.item()):
+        current().guards.append(routine(check, [condition.reshape(())], [((), BOOL)])[0].view.buffer)
+
+
+def assumed(x: Tensor) -> Any:
+    """The scalar's value for the sample inputs. Firmware, which cannot plan again, checks that it still holds."""
+    value = x.item()
+    if not x.is_constant:
+        source = current().source
+        current().notice(
+            f"{source.op_types[0]} node {source.node_name or source.output_name!r} is planned for the sizes that the "
+            "sample inputs give; for others the host plans again, and firmware returns an error"
+        )
+        require(equal(x, value))
+    return value
+
+
 def _placeholder(view: View, batch_rank: int) -> View:
     """Stands in for an empty operand, which the body never touches."""
     shape = view.shape[:batch_rank] + (1,) * (len(view.shape) - batch_rank)
-    return (
-        full(shape, 0, view.buffer.dtype).view
-        if view.buffer.is_constant
-        else current().allocate(view.buffer.dtype, shape)
-    )
+    if view.buffer.is_constant:
+        return full(shape, 0, view.buffer.dtype).view
+    return current().allocate(view.buffer.dtype, shape)

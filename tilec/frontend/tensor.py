@@ -94,7 +94,7 @@ class Tensor(Arithmetic):
             return np.broadcast_to(_fold(self.expr).astype(self.dtype, copy=False), self.shape)
 
     def ints(self) -> list[int]:
-        _check_foldable(self.shape)
+        check_foldable(self.shape)
         return [int(item) for item in self.value.ravel()]
 
     def item(self) -> Any:
@@ -376,7 +376,7 @@ def bounds_of(expr: Expr) -> Interval:
     return interval(expr, leaf)
 
 
-def _check_foldable(shape: Sequence[int]) -> None:
+def check_foldable(shape: Sequence[int]) -> None:
     if prod(shape) > MAX_FOLDED_ELEMENTS:
         raise ModelError(
             f"a constant of shape {tuple(shape)} is past the folding limit of {MAX_FOLDED_ELEMENTS:,} elements; "
@@ -385,7 +385,7 @@ def _check_foldable(shape: Sequence[int]) -> None:
 
 
 def _constant_view(array: Array) -> View:
-    _check_foldable(array.shape)
+    check_foldable(array.shape)
     return View.dense(Buffer(array.dtype, array.size, current().source.output_name, array.ravel()), array.shape)
 
 
@@ -398,5 +398,5 @@ def _fold(expr: Expr) -> Array:
             [range(extent if stride else min(extent, 1)) for extent, stride in zip(view.shape, view.strides)]
         )
         cores[part] = core.array(view.buffer.data)
-    _check_foldable(broadcast_shape((), *(core.shape for core in cores.values())))
+    check_foldable(broadcast_shape((), *(core.shape for core in cores.values())))
     return expr.evaluate(lambda part, _: cores[part])

@@ -60,12 +60,13 @@ def converted(x: Tensor, dtype: DType, saturate: bool = True, round_mode: RoundM
 def _power_of_two(value: Expr, saturate: bool, round_mode: RoundMode) -> Expr:
     """The format is float32's exponent field alone; 255 is NaN."""
     bits = value.bitcast(INT32) & 0x7FFFFFFF
-    exponent = (bits + {"up": 0x7FFFFF, "nearest": 0x400000, "down": 0}[round_mode]) >> 23
-    exponent = where(bits <= 0x400000, 0, exponent)  # The least value, 2**-127, is subnormal in float32.
+    carry = {"up": 0x7FFFFF, "nearest": 0x400000, "down": 0}[round_mode]
+    # The least value, 2**-127, is subnormal in float32, so its fraction starts one bit lower.
+    exponent = where(bits + carry // 2 < 0x800000, 0, (bits + carry) >> 23)
     if saturate:
         exponent = where(bits > 0x7F800000, 255, clamp(exponent, 0, 254))
     else:
-        exponent = where((bits < 0x400000) | (bits >= 0x7F800000), 255, exponent)
+        exponent = where(bits >= 0x7F800000, 255, exponent)
     return exponent.cast(UINT8).bitcast(_POWERS_OF_TWO)
 
 
