@@ -105,7 +105,8 @@ class Expr(Arithmetic):
         done: dict[Expr, Expr] = {}
         for part in self.walk():
             rebuilt = part.with_args(tuple(done[arg] for arg in part.args))
-            replacement = rule(rebuilt)
+            # A part that simplifies to one of its operands has been through the rule already.
+            replacement = rule(rebuilt) if rebuilt.op == part.op else None
             done[part] = rebuilt if replacement is None else replacement
         return done[self]
 
