@@ -31,10 +31,16 @@ def element_type(code: int) -> DType:
         raise ModelError(f"{code} is not an element type of ONNX; export the model again") from None
 
 
+def input_names(graph: onnx.GraphProto) -> list[str]:
+    """Older files also list their constants as inputs."""
+    constants = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    return [info.name for info in graph.input if info.name not in constants]
+
+
 def declare_inputs(graph: onnx.GraphProto, settings: InputSettings) -> tuple[dict[str, Any], dict[str, Ports]]:
     """The value that operators see for each input, and its ports."""
-    constants = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
-    declared = {info.name: info.type for info in graph.input if info.name not in constants}
+    names = input_names(graph)
+    declared = {info.name: info.type for info in graph.input if info.name in names}
     for given in (settings.samples, settings.shapes, settings.types):
         check_names(given, list(declared), required={})
     open_names = {dim.dim_param for kind in declared.values() for dim in kind.tensor_type.shape.dim} - {""}
@@ -49,7 +55,12 @@ def declare_inputs(graph: onnx.GraphProto, settings: InputSettings) -> tuple[dic
         for dim, extent in zip(kind.tensor_type.shape.dim, shape):
             dims.setdefault(dim.dim_param, extent)
     dims.pop("", None)
-    pairs = {name: _declare(name, kind, settings.samples.get(name), settings, dims) for name, kind in declared.items()}
+    pairs = {}
+    for name, kind in declared.items():
+        try:
+            pairs[name] = _declare(name, kind, settings.samples.get(name), settings, dims)
+        except ModelError as error:
+            raise ModelError(str(error) if repr(name) in str(error) else f"input {name!r}: {error}") from None
     return {name: pair[0] for name, pair in pairs.items()}, {name: pair[1] for name, pair in pairs.items()}
 
 
@@ -60,6 +71,8 @@ def _declare(
     if which == "optional_type":
         return (None, None) if sample is None else _declare(name, kind.optional_type.elem_type, sample, settings, dims)
     dtype = element_type(kind.tensor_type.elem_type) if which == "tensor_type" else None
+    if which not in ("tensor_type", "sequence_type", "map_type") or (dtype is not None and dtype.kind == "c"):
+        raise ModelError(f"input {name!r} has no type, or a sparse or complex one; declare it as a dense, real tensor")
     if sample is None and (dtype is None or is_text(dtype)):
         raise ModelError(f"input {name!r} is not a tensor of numbers, so its value must be known; give it in `inputs`")
     if which == "sequence_type":

@@ -9,7 +9,20 @@ from tilec.frontend.model_inputs import element_type
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, constant, elementwise
 from tilec.ir.arithmetic import clamp, not_equal, where
-from tilec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT8, DType, compute_type, is_float, is_text
+from tilec.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    UINT8,
+    DType,
+    compute_type,
+    is_float,
+    is_integer,
+    is_storage_only,
+    is_text,
+    value_range,
+)
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 
@@ -54,6 +67,9 @@ def converted(x: Tensor, dtype: DType, saturate: bool = True, round_mode: RoundM
     if saturate and dtype.name.startswith("float8"):
         largest = float(ml_dtypes.finfo(dtype).max)
         x = clamp(x.cast(compute_type(dtype)), -largest, largest)
+    if is_float(x.dtype) and is_integer(dtype) and is_storage_only(dtype):
+        low, high = value_range(dtype)  # ONNX leaves the rest undefined; this is what ml_dtypes gives.
+        x = where((x > low - 1) & (x < high + 1), x, 0)
     return x.cast(dtype)
 
 
@@ -66,7 +82,7 @@ def _power_of_two(value: Expr, saturate: bool, round_mode: RoundMode) -> Expr:
     if saturate:
         exponent = where(bits > 0x7F800000, 255, clamp(exponent, 0, 254))
     else:
-        exponent = where(bits >= 0x7F800000, 255, exponent)
+        exponent = where((bits < 0x400000) | (bits >= 0x7F800000), 255, exponent)
     return exponent.cast(UINT8).bitcast(_POWERS_OF_TWO)
 
 

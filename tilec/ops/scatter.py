@@ -7,9 +7,9 @@ from typing import Literal
 from tilec.frontend.primitives import compute, wrapped
 from tilec.frontend.registry import op
 from tilec.frontend.routines import Cells, require, routine
-from tilec.frontend.tensor import Tensor, common, constant
+from tilec.frontend.tensor import Tensor, common, constant, full
 from tilec.ir.arithmetic import clamp, where
-from tilec.ir.dtypes import BOOL, INT32, INT64
+from tilec.ir.dtypes import BOOL, INT32, INT64, compute_type, is_float
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Reducer, identity
@@ -17,7 +17,7 @@ from tilec.ir.statements import Code
 from tilec.ops.gather import check_element_indices, check_indices
 from tilec.ops.reduction import reduce_min
 
-Reduction = Literal["none", "add", "mul", "max", "min"]
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
 
@@ -29,6 +29,11 @@ def _narrowed(index: Expr, extent: int) -> Expr:
 def _scattered(x: Tensor, indices: Tensor, updates: Tensor, reduction: Reduction, batch_rank: int) -> Tensor:
     """`indices` are positions on the last axis of `x`."""
     x, updates = common(x, updates)
+    if reduction == "mean":
+        wide = compute_type(x.dtype) if is_float(x.dtype) else INT64
+        total = _scattered(x.cast(wide), indices, updates.cast(wide), "add", batch_rank)
+        count = _scattered(full(x.shape, 1, wide), indices, full(updates.shape, 1, wide), "add", batch_rank)
+        return (total / count if is_float(wide) else total // count).cast(x.dtype)
 
     def body(code: Code, source: Cells, places: Cells, values: Cells, result: Cells) -> None:
         with code.loops(source.shape) as index:
