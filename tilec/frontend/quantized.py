@@ -26,6 +26,7 @@ from tilec.ir.expr import Expr, as_expr
 from tilec.ir.view import Shape, View
 
 BYTES = (INT8, UINT8)
+IN_FLOAT = "computed in float, as it has no integer form"
 _SAFE_MAGNITUDE = 2**30
 
 

@@ -8,11 +8,13 @@ import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from tilec.frontend.primitives import note
+from tilec.frontend.quantized import IN_FLOAT, Dequantized
 from tilec.ir.errors import ModelError
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
@@ -67,7 +69,7 @@ class Operator:
                 keywords[known[name].name] = convert_attribute(name, value, known[name].annotation)
             elif takes_any:
                 keywords[name] = value
-            else:
+            elif name != "description":  # A comment, which onnxruntime's training exporter adds.
                 raise ModelError(f"unknown attribute {name!r}; this operator takes {', '.join(known) or 'none'}")
         for name, parameter in known.items():
             if parameter.default is parameter.empty and name not in node.attributes:
@@ -81,11 +83,28 @@ class Operator:
         for position, parameter in enumerate(fixed):
             if parameter.default is parameter.empty and (position >= len(inputs) or inputs[position] is ABSENT):
                 raise ModelError(f"input {position} ({parameter.name}) is missing; connect it")
-        return self.function(*(None if value is ABSENT else value for value in inputs), **self.keywords(node))
+        values, keywords = [None if value is ABSENT else value for value in inputs], self.keywords(node)
+        standard = partial(self.function, **keywords)
+        for form in INTEGER_FORMS.get(self.name, []) if self.domain == "" else []:
+            if (result := form(Call(node, standard, keywords), *values)) is not None:
+                return result
+        if any(isinstance(value, Dequantized) and not value.is_constant for value in values):
+            note(IN_FLOAT)
+        return standard(*values)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node as its integer form sees it. `standard` is its operator, with `keywords` already bound."""
+
+    node: NodeInfo
+    standard: Callable[..., Any]
+    keywords: Mapping[str, Any]
 
 
 ABSENT = object()  # An input whose name is empty. An empty optional is None.
 OPERATORS: dict[str, list[Operator]] = {}
+INTEGER_FORMS: dict[str, list[Callable[..., Any]]] = {}
 
 
 def op(
@@ -102,6 +121,17 @@ def op(
     def register(function: Lowering) -> Lowering:
         OPERATORS.setdefault(name, []).append(Operator(name, domain, since, function, when, limits, host_only))
         return function
+
+    return register
+
+
+def integer_form(*names: str) -> Callable[[Lowering], Lowering]:
+    """Declare `form(call, *inputs)`, which standard operators try first. It answers None where it does not apply."""
+
+    def register(form: Lowering) -> Lowering:
+        for name in names:
+            INTEGER_FORMS.setdefault(name, []).append(form)
+        return form
 
     return register
 
