@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from tilec.ir.arithmetic import equal, maximum, minimum, where
-from tilec.ir.dtypes import FLOAT32, INT32, DType, bits_type, compute_type, is_float, value_range
+from tilec.ir.dtypes import FLOAT32, INT32, DType, bits_type, compute_type, float_info, is_float, value_range
 from tilec.ir.expr import Expr
 
 _FRACTION_BITS = 23
@@ -30,7 +30,7 @@ def decode(bits: Expr, dtype: DType) -> Expr:
         return (code << 16).bitcast(FLOAT32)
     if dtype == _POWERS_OF_TWO:
         return where(equal(code, 255), _QUIET_NAN, maximum(code << _FRACTION_BITS, _LEAST_POWER)).bitcast(FLOAT32)
-    info = ml_dtypes.finfo(dtype)
+    info = float_info(dtype)
     sign_bit = 1 << (info.bits - 1)
     size = code & (sign_bit - 1)
     normal = (size << (_FRACTION_BITS - info.nmant)) + _rebias(dtype)
@@ -57,7 +57,7 @@ def encode(value: Expr, dtype: DType) -> Expr:
 
 
 def _rounded_float(value: Expr, dtype: DType) -> Expr:
-    info, bits = ml_dtypes.finfo(dtype), value.bitcast(INT32)
+    info, bits = float_info(dtype), value.bitcast(INT32)
     size, dropped = bits & _MAGNITUDE, _FRACTION_BITS - info.nmant
     finite = minimum(size, _INFINITY)
     code = (finite + ((1 << (dropped - 1)) - 1 - _rebias(dtype)) + ((finite >> dropped) & 1)) >> dropped
@@ -80,7 +80,7 @@ def _power_of_two(bits: Expr) -> Expr:
 
 def _rebias(dtype: DType) -> int:
     """What float32's exponent field exceeds the format's by, in place."""
-    least_exponent = int(np.log2(float(ml_dtypes.finfo(dtype).smallest_normal)))
+    least_exponent = int(np.log2(float(float_info(dtype).smallest_normal)))
     return (_BIAS - 1 + least_exponent) << _FRACTION_BITS
 
 

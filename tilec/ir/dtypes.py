@@ -65,6 +65,11 @@ def value_range(dtype: DType) -> tuple[int, int]:
     return int(info.min), int(info.max)
 
 
+def float_info(dtype: DType) -> Any:
+    """NumPy's `finfo`, for the narrow formats too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def lowest(dtype: DType) -> Scalar:
     return -np.inf if is_float(dtype) else value_range(dtype)[0]
 

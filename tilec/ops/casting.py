@@ -16,7 +16,7 @@ from tilec.ir.dtypes import (
     INT32,
     UINT8,
     DType,
-    compute_type,
+    compute_type, float_info,
     is_float,
     is_integer,
     is_storage_only,
@@ -65,7 +65,7 @@ def converted(x: Tensor, dtype: DType, saturate: bool = True, round_mode: RoundM
     if dtype == _POWERS_OF_TWO:
         return elementwise(lambda value: _power_of_two(value.cast(FLOAT32), saturate, round_mode), x)
     if saturate and dtype.name.startswith("float8"):
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(float_info(dtype).max)
         x = clamp(x.cast(compute_type(dtype)), -largest, largest)
     if is_float(x.dtype) and is_integer(dtype) and is_storage_only(dtype):
         low, high = value_range(dtype)  # ONNX leaves the rest undefined; this is what ml_dtypes gives.
