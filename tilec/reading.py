@@ -1,12 +1,61 @@
 """From a model to the graph that the planner takes."""
 
+from dataclasses import replace
+
 import onnx
 
 import tilec.ops  # noqa: F401
 from tilec.frontend.importer import import_model
 from tilec.frontend.model_inputs import InputSettings
-from tilec.ir.graph import Graph
+from tilec.frontend.protos import all_nodes, tensor_array
+from tilec.ir.dtypes import is_integer
+from tilec.ir.graph import Graph, Port, Ports, Quantization
+from tilec.ops.pulp.dialect import is_integer_node
+
+_REARRANGING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+# Where an operator takes the scale of its first input, and of its output. The zero point follows the scale.
+_INPUT_SCALE = {"DequantizeLinear": 1, "QLinearConv": 1, "QLinearMatMul": 1, "QGemm": 1}
+_OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "QGemm": 7, "QLinearSoftmax": 3}
 
 
 def read_graph(model: onnx.ModelProto, settings: InputSettings) -> Graph:
-    return import_model(model, settings, exact_integers=bool(settings.types))
+    graph = import_model(model, settings, exact_integers=is_integer_graph(model, settings))
+    inputs = {name: _described(model.graph, ports, forward=True) for name, ports in graph.inputs.items()}
+    outputs = {name: _described(model.graph, ports, forward=False) for name, ports in graph.outputs.items()}
+    return replace(graph, inputs=inputs, outputs=outputs)
+
+
+def is_integer_graph(model: onnx.ModelProto, settings: InputSettings) -> bool:
+    """Whether tensors that the file declares as floats hold integers, as in the PULP dialect."""
+    nodes = [node for _, node in all_nodes(model.graph)]
+    own = {(function.domain, function.name) for function in model.functions}
+    if any(is_integer_node(node) for node in nodes if (node.domain, node.op_type) not in own):
+        return True
+    quantized = any(node.op_type in _INPUT_SCALE or node.op_type in _OUTPUT_SCALE for node in nodes)
+    return not quantized and any(map(is_integer, settings.types.values()))
+
+
+def _described(graph: onnx.GraphProto, ports: Ports, *, forward: bool) -> Ports:
+    if not (isinstance(ports, Port) and is_integer(ports.buffer.dtype)):
+        return ports
+    return replace(ports, quantization=_quantization(graph, ports.name, forward=forward))
+
+
+def _quantization(graph: onnx.GraphProto, name: str, *, forward: bool) -> Quantization | None:
+    """The one scale and zero point that the tensor's first user (`forward`) or its producer gives it."""
+    scales = _INPUT_SCALE if forward else _OUTPUT_SCALE
+    for node in graph.node:
+        if name not in (node.input[:1] if forward else node.output[:1]):
+            continue
+        if node.op_type in _REARRANGING:
+            return _quantization(graph, node.output[0] if forward else node.input[0], forward=forward)
+        if node.op_type in scales:
+            constants = {tensor.name: tensor for tensor in graph.initializer}
+            constants |= {
+                n.output[0]: a.t for n in graph.node for a in n.attribute if n.op_type == "Constant" and a.t.data_type
+            }
+            names = [item for item in node.input[scales[node.op_type] :][:2] if item]
+            values = [tensor_array(constants[item]) for item in names if item in constants]
+            if names and [value.size for value in values] == [1] * len(names):
+                return Quantization(float(values[0].item()), int(values[1].item()) if values[1:] else 0)
+    return None

@@ -147,6 +147,13 @@ def find_operator(node: NodeInfo) -> Operator | None:
     return max(reversed(candidates), key=lambda operator: (operator.when is not None, operator.since), default=None)
 
 
+def apply_standard(name: str, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any] | None = None) -> Any:
+    """Run ONNX's operator `name` for its first output, from inside another operator."""
+    node = NodeInfo(name, "", opset, len(inputs), attributes or {}, (name,), (None,))
+    versions = [item for item in OPERATORS[name] if item.domain == "" and item.when is None and item.since <= opset]
+    return max(versions, key=lambda operator: operator.since)(node, [ABSENT if x is None else x for x in inputs])
+
+
 def convert_attribute(name: str, value: Any, annotation: Any) -> Any:
     """A number may arrive as an INT, a FLOAT, a one-element list or a tensor."""
     origin, options = get_origin(annotation), get_args(annotation)

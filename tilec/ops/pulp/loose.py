@@ -1,0 +1,110 @@
+"""Standard operators as PULP files use them. Each reading applies only to a node that is not valid ONNX."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from tilec.frontend.builder import current
+from tilec.frontend.primitives import matmul
+from tilec.frontend.registry import Call, NodeInfo, apply_standard, integer_form, op
+from tilec.frontend.tensor import Tensor, as_integer, as_tensor, constant
+from tilec.ir.dtypes import FLOAT32, INT64, is_integer
+from tilec.ops.normalization import StashType, layer_normalization
+from tilec.ops.padding import Mode, margins_of, padded
+from tilec.ops.pulp.dialect import read_loosely
+from tilec.ops.pulp.functions import rounded_mean
+
+_NEWEST = 20
+_LEFTOVERS = {"Div": ("Delta", "eps", "eta"), "HardSwish": ("three", "six", "one_over_six")}
+_AXES_INPUT_SINCE = {"ReduceMean": 18, "ReduceSum": 13, "Squeeze": 13, "Unsqueeze": 13}
+
+
+def _older_than(opset: int) -> Callable[[NodeInfo], bool]:
+    return lambda node: node.opset < opset
+
+
+@op("Gelu", when=_older_than(20))
+def gelu(x: Tensor, *, node: NodeInfo, approximate: Literal["none", "tanh"] = "none") -> Any:
+    read_loosely(node, "it is newer than the file's opset")
+    return apply_standard("Gelu", _NEWEST, [x], {"approximate": approximate})
+
+
+@op("LayerNormalization", when=_older_than(17))
+def old_layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    node: NodeInfo,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: StashType = 1,
+) -> Any:
+    read_loosely(node, "it is newer than the file's opset")
+    return layer_normalization(x, scale, bias, axis=axis, epsilon=epsilon, stash_type=stash_type)
+
+
+def _has_leftovers(node: NodeInfo) -> bool:
+    return bool(node.attributes) and node.attributes.keys() <= set(_LEFTOVERS[node.op_type])
+
+
+@op("Div", when=_has_leftovers)
+@op("HardSwish", when=_has_leftovers)
+def with_leftovers(*inputs: Tensor, node: NodeInfo, **leftovers: Any) -> Any:
+    read_loosely(node, f"it keeps the attributes {', '.join(sorted(leftovers))} of an integer operator, without effect")
+    return apply_standard(node.op_type, _NEWEST, inputs)
+
+
+@op("Pad", since=11, when=lambda node: "pads" in node.attributes)
+def pad(x: Tensor, *, node: NodeInfo, pads: Sequence[int], mode: Mode = "constant", value: float = 0.0) -> Tensor:
+    read_loosely(node, "its pads are an attribute")
+    return padded(x, margins_of(x, pads), as_tensor(value), mode)
+
+
+def _misplaces_axes(node: NodeInfo) -> bool:
+    return (
+        node.input_count > 1
+        if node.opset < _AXES_INPUT_SINCE[node.op_type]
+        else (node.input_count == 1 and "axes" in node.attributes)
+    )
+
+
+@op("ReduceMean", when=_misplaces_axes)
+@op("ReduceSum", when=_misplaces_axes)
+@op("Squeeze", when=_misplaces_axes)
+@op("Unsqueeze", when=_misplaces_axes)
+def with_axes(
+    x: Tensor, given: Tensor | None = None, *, node: NodeInfo, axes: Sequence[int] = (), **others: Any
+) -> Any:
+    read_loosely(node, "its axes are not where the file's opset has them")
+    return apply_standard(node.op_type, _NEWEST, [x, constant(axes, INT64) if given is None else given], others)
+
+
+def _stands_for_floats(x: Tensor) -> bool:
+    """Whether it is data of an integer graph, and not part of some shape arithmetic."""
+    return current().exact_integers and is_integer(x.dtype) and not x.is_constant and x.dtype != INT64
+
+
+@integer_form("ReduceMean")
+def integer_reduce_mean(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor | None:
+    if not _stands_for_floats(x):
+        return None
+    chosen = call.keywords.get("axes", ()) if axes is None else axes.ints()
+    if not chosen and call.keywords.get("noop_with_empty_axes"):
+        return x
+    return rounded_mean(x, chosen, call.keywords.get("keepdims", True))
+
+
+@integer_form("Div")
+def real_division(call: Call, a: Tensor, b: Tensor) -> Tensor | None:
+    """The file declares floats, and the dialect has operators of its own for integer quotients."""
+    return a.cast(FLOAT32) / b.cast(FLOAT32) if _stands_for_floats(a) or _stands_for_floats(b) else None
+
+
+@integer_form("MatMulInteger")
+def plain_product(call: Call, a: Tensor, b: Tensor, *zero_points: Tensor | None) -> Tensor | None:
+    """Its operands may be declared as floats, or be wider than 8 bits."""
+    if not current().exact_integers:
+        return None
+    operands = [as_integer(x).stored() for x in (a, b)]
+    zeros = [None if x is None else as_integer(x) for x in zero_points]
+    return call.standard(*operands, *zeros) if zero_points else matmul(*operands)

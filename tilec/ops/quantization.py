@@ -1,0 +1,111 @@
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
+
+from math import inf
+
+import ml_dtypes
+import numpy as np
+
+from tilec.frontend.model_inputs import element_type
+from tilec.frontend.primitives import reduce, take
+from tilec.frontend.quantized import Dequantized, Quantizer, saturated
+from tilec.frontend.registry import op
+from tilec.frontend.tensor import Tensor, constant, elementwise, full
+from tilec.ir.arithmetic import clamp, equal, maximum, minimum, where
+from tilec.ir.dtypes import FLOAT32, INT32, UINT8, DType, compute_type, is_float, is_integer, value_range
+from tilec.ir.errors import ModelError
+from tilec.ir.expr import Expr
+
+
+@op("QuantizeLinear", since=10)
+@op("QuantizeLinear", domain="com.microsoft")
+def quantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: bool = True,
+) -> Tensor:
+    dtype = element_type(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.dtype
+    if zero_point is not None and zero_point.dtype != dtype:
+        raise ModelError(f"output_dtype is {dtype}, but the zero point is {zero_point.dtype}; make them agree")
+    if is_integer(dtype) and dtype.itemsize > 2:
+        raise ModelError(f"it quantises to {dtype}; use a type of at most 16 bits")
+    exact = element_type(precision) if precision else scale.dtype if scale.dtype.name != "float8_e8m0fnu" else FLOAT32
+    exact = exact if is_float(exact) else FLOAT32
+    factor, zero = (spread(part, x, axis, block_size) for part in (scale, _zero(zero_point, dtype)))
+    if exact == FLOAT32 and is_integer(dtype) and (quantizer := _static(factor, zero)):
+        return quantizer(x.cast(FLOAT32))
+    steps = x.cast(exact) / factor.cast(exact)
+    if is_float(dtype):
+        return _to_float_format(steps.cast(FLOAT32), zero, saturate)
+
+    def level(value: Expr, offset: Expr) -> Expr:
+        rounded = value.cast(exact).cast(value.dtype)
+        return saturated(rounded, offset.cast(INT32), *value_range(dtype)).cast(compute_type(dtype))
+
+    return elementwise(level, steps, zero, dtype=dtype)
+
+
+def _zero(zero_point: Tensor | None, dtype: DType) -> Tensor:
+    return full((), 0, dtype) if zero_point is None else zero_point
+
+
+def _static(scale: Tensor, zero_point: Tensor) -> Quantizer | None:
+    if all(part.is_constant and part.size == 1 for part in (scale, zero_point)) and 0 < float(scale.item()) < inf:
+        return Quantizer(float(scale.item()), int(zero_point.item()), zero_point.dtype, *value_range(zero_point.dtype))
+    return None
+
+
+def _to_float_format(steps: Tensor, zero_point: Tensor, saturate: bool) -> Tensor:
+    dtype, limit = zero_point.dtype, float(ml_dtypes.finfo(zero_point.dtype).max)
+    shifted = steps if zero_point.expr.equals(0) else steps + zero_point.cast(FLOAT32)
+    return (clamp(shifted, -limit, limit) if saturate else shifted).cast(dtype)
+
+
+def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+    """A per-tensor, per-axis or blocked parameter, shaped to broadcast to `x`."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis = x.axis(axis)
+    extent = x.shape[axis]
+    wanted = (*x.shape[:axis], -(-extent // block_size), *x.shape[axis + 1 :]) if block_size > 0 else (extent,)
+    if parameter.shape != wanted or block_size < 0:
+        raise ModelError(
+            f"a scale or zero point of shape {parameter.shape} does not suit axis {axis} of {x.shape}; "
+            f"give one value or the shape {wanted}, or correct axis and block_size"
+        )
+    if block_size:
+        return take(parameter, constant(np.arange(extent) // block_size), axis)
+    return parameter.reshape((extent, *[1] * (x.rank - 1 - axis)))
+
+
+@op("DequantizeLinear", since=10)
+@op("DequantizeLinear", domain="com.microsoft")
+def dequantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    factor, zero = (spread(part, x, axis, block_size) for part in (scale, _zero(zero_point, x.dtype)))
+    if is_integer(x.dtype) and dtype == FLOAT32 and value_range(x.dtype)[1] <= value_range(INT32)[1] and not block_size:
+        return Dequantized(x.stored(), factor.cast(FLOAT32), zero)
+    return ((x.cast(FLOAT32) - zero.cast(FLOAT32)) * factor.cast(FLOAT32)).cast(dtype)
+
+
+@op("DynamicQuantizeLinear", since=11)
+def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    x = x.shared()
+    low = minimum(reduce(x, "min", range(x.rank), keepdims=False), 0).stored()
+    width = maximum(reduce(x, "max", range(x.rank), keepdims=False), 0) - low
+    scale = (where(equal(width, 0), 1, width) / 255).stored()
+    zero_point = quantize_linear(-low, scale).stored()
+    return quantize_linear(x, scale, zero_point), scale, zero_point

@@ -1,0 +1,182 @@
+"""The integer forms of the standard operators that stand between DequantizeLinear and QuantizeLinear."""
+
+from collections.abc import Sequence
+from functools import reduce as fold
+from math import inf, prod
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from tilec.frontend.primitives import compute, pool, reduce
+from tilec.frontend.quantized import Dequantized, Quantizable, Quantizer
+from tilec.frontend.registry import Call, integer_form
+from tilec.frontend.tensor import Tensor, broadcast_shape, constant
+from tilec.ir.dtypes import FLOAT32, INT32, compute_type, value_range
+from tilec.ops.padding import absorb_padding
+from tilec.ops.windows import Sliding
+
+_SAME_SCALE = 1e-6  # A few roundings of float32.
+
+
+def _per_tensor(x: Tensor) -> Quantizer | None:
+    return x.quantizer() if isinstance(x, Dequantized) and x.size else None
+
+
+def weighted_sum(terms: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
+    """A bias on an accumulator's scale is added as an integer. Otherwise each term gets one multiplier."""
+    shape = broadcast_shape(*(term.shape for term in terms))
+    parts = [_times(term, weight) for term, weight in zip(terms, weights)]
+    if len(parts) == 2 and (y := _with_bias(*sorted(parts, key=lambda part: part.is_constant))) is not None:
+        return y.expand(shape)
+    parts = [part.expand(shape) for part in parts]
+
+    def levels(quantizer: Quantizer) -> Tensor:
+        pairs = [p.steps(quantizer) if isinstance(p, Dequantized) else (p / quantizer.scale, inf) for p in parts]
+        return quantizer.rounded(fold(add, (steps for steps, _ in pairs)), sum(size for _, size in pairs))
+
+    real = fold(add, parts)
+    quantized = any(isinstance(part, Dequantized) and not part.is_constant for part in parts)
+    return Quantizable(real, levels) if quantized and len(parts) > 1 else real
+
+
+def _times(x: Tensor, factor: float) -> Tensor:
+    if factor == 1:
+        return x
+    return Dequantized(x.values, x.scale * factor, x.zero_point) if isinstance(x, Dequantized) else x * factor
+
+
+def _with_bias(y: Tensor, bias: Tensor) -> Tensor | None:
+    if not (isinstance(y, Dequantized) and isinstance(bias, Dequantized) and y.is_static and bias.is_constant):
+        return None
+    if y.is_narrow or not np.allclose(y.scale.value, bias.scale.value, rtol=_SAME_SCALE, atol=0):
+        return None
+    return Dequantized(y.values.expand(broadcast_shape(y.shape, bias.shape)), y.scale, y.zero_point - bias.centred)
+
+
+@integer_form("Add", "Sub", "Sum", "Mean")
+def sum_of(call: Call, *terms: Tensor) -> Tensor | None:
+    if not any(isinstance(term, Dequantized) for term in terms) or any(term.dtype != FLOAT32 for term in terms):
+        return None
+    if _is_table(terms):
+        return call.standard(*terms)  # type: ignore[no-any-return]
+    weights = {"Sub": [1.0, -1.0], "Mean": [1 / len(terms)] * len(terms)}.get(call.node.op_type, [1.0] * len(terms))
+    return weighted_sum(terms, weights)
+
+
+def _is_table(operands: Sequence[Tensor]) -> bool:
+    """Whether all but one 8-bit operand are single numbers. A table then gives ONNX's result exactly."""
+    varying = [x for x in operands if not (x.is_constant and x.size == 1)]
+    return len(varying) == 1 and _per_tensor(varying[0]) is not None
+
+
+@integer_form("Mul")
+def product_of(call: Call, a: Tensor, b: Tensor) -> Tensor | None:
+    if not (isinstance(a, Dequantized) and isinstance(b, Dequantized) and a.is_narrow and b.is_narrow):
+        return None
+    shape = broadcast_shape(a.shape, b.shape)
+    first, second = (Dequantized(x.values.expand(shape), x.scale, x.zero_point).centred for x in (a, b))
+    return Dequantized(first * second, a.scale * b.scale, constant(0))
+
+
+@integer_form("Relu", "Clip")
+def clip(call: Call, x: Tensor, *limits: Tensor | None) -> Tensor | None:
+    if not isinstance(x, Quantizable) or not all(limit is None or limit.is_constant for limit in limits):
+        return None
+    low, high = call.standard(constant([-inf, inf], FLOAT32), *limits).value.tolist()
+    if call.node.op_type == "Relu" and isinstance(x, Dequantized) and (own := x.quantizer()):
+        return x.holding(own.clipped(low, high)(x))
+    return Quantizable(call.standard(x, *limits), lambda quantizer: quantizer.clipped(low, high)(x))
+
+
+@integer_form("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Gather", "GatherElements", "GatherND", "Slice")
+def selection(call: Call, x: Tensor, *rest: Any) -> Tensor | None:
+    """Operators that only pick values commute with quantisation."""
+    if not isinstance(x, Quantizable) or any(call.node.outputs[1:]):
+        return None
+    if isinstance(x, Dequantized) and x.quantizer():
+        return x.holding(call.standard(x.values, *rest))
+    if isinstance(x, Dequantized) and call.node.op_type == "Slice":
+        return None
+    return Quantizable(call.standard(x, *rest), lambda quantizer: call.standard(quantizer(x), *rest))
+
+
+@integer_form("Resize", "Upsample")
+def nearest_resize(call: Call, x: Tensor, *rest: Any) -> Tensor | None:
+    extrapolates = call.keywords.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return selection(call, x, *rest) if call.keywords.get("mode", "nearest") == "nearest" and not extrapolates else None
+
+
+@integer_form("Concat")
+def concat(call: Call, *parts: Tensor) -> Tensor | None:
+    if not any(isinstance(part, Quantizable) for part in parts):
+        return None
+    exact = [part for part in parts if isinstance(part, Dequantized) and part.quantizer()]
+    if len(exact) == len(parts) and len({part.quantizer() for part in exact}) == 1:
+        return exact[0].holding(call.standard(*(part.values for part in exact)))
+    return Quantizable(call.standard(*parts), lambda quantizer: call.standard(*map(quantizer, parts)))
+
+
+@integer_form("Pad")
+def pad(call: Call, x: Tensor, pads: Tensor | None = None, value: Tensor | None = None, axes: Any = None) -> Any:
+    if not isinstance(x, Quantizable) or not (value is None or value.is_constant):
+        return None
+    fill = call.keywords.get("value", 0.0) if value is None or value.size == 0 else value.item()
+
+    def padded(values: Tensor, level: Any) -> Any:
+        if pads is None:
+            return call.standard(values, value=float(level))
+        return call.standard(values, pads, constant(level, values.dtype), axes)
+
+    if isinstance(x, Dequantized) and (own := x.quantizer()) and fill == 0:
+        return x.holding(padded(x.values, own.zero_point))
+    return Quantizable(padded(x, fill), lambda quantizer: padded(quantizer(x), quantizer.levels(fill)))
+
+
+@integer_form("AveragePool")
+def average_pool(call: Call, x: Tensor) -> Tensor | None:
+    if not (isinstance(x, Dequantized) and (own := x.quantizer())):
+        return None
+    attributes = dict(call.keywords)
+    include_padding = attributes.pop("count_include_pad", False)
+    sliding = Sliding(**attributes)
+    values, windows = absorb_padding(x.values, sliding.windows(x.shape), own.zero_point)
+    total = pool(values, windows, "add", fill=own.zero_point, dtype=INT32)
+    scale = own.scale / prod(sliding.tap_counts(x.shape, include_padding=include_padding))
+    return Dequantized(total, constant(scale, FLOAT32), constant(own.zero_point * prod(w.size for w in windows)))
+
+
+@integer_form("GlobalAveragePool", "ReduceMean", "ReduceSum")
+def mean(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor | None:
+    if not (isinstance(x, Dequantized) and (own := x.quantizer()) and 0 < x.size < 2**23):
+        return None
+    given, op_type = call.keywords, call.node.op_type
+    chosen = (
+        range(2, x.rank) if op_type == "GlobalAveragePool" else given.get("axes", []) if axes is None else axes.ints()
+    )
+    if not chosen and (given.get("noop_with_empty_axes") or op_type == "GlobalAveragePool"):
+        return x
+    total = reduce(x.values.cast(INT32), "add", chosen or range(x.rank), keepdims=given.get("keepdims", True))
+    count = x.size // total.size
+    scale = own.scale if op_type == "ReduceSum" else own.scale / count
+    return Dequantized(total, constant(scale, FLOAT32), constant(own.zero_point * count))
+
+
+@integer_form("Softmax")
+def softmax(call: Call, x: Tensor) -> Tensor | None:
+    """The exponentials come from a table and are summed as integers, so no order of summation shows in the result."""
+    if not (isinstance(x, Dequantized) and (own := _per_tensor(x))):
+        return None
+    old = call.node.opset < 13
+    first = x.axis(call.keywords.get("axis", 1 if old else -1))
+    axes = range(first, x.rank if old else first + 1)
+
+    def levels(quantizer: Quantizer) -> Tensor:
+        one = value_range(INT32)[1] // prod(x.shape[axis] for axis in axes)
+        table = constant(np.rint(one * np.exp(-own.scale * np.arange(own.high - own.low + 1))), INT32)
+        distance = reduce(x.values.cast(compute_type(own.dtype)), "max", axes).cast(INT32) - x.values.cast(INT32)
+        weights = compute(x.shape, lambda *index: table.at(distance.at(*index)), order=x.order)
+        factor = 1 / quantizer.scale / reduce(weights, "add", axes).cast(FLOAT32)
+        return quantizer.rounded(weights.cast(FLOAT32) * factor, 1 / quantizer.scale)
+
+    return Quantizable(call.standard(x), levels)

@@ -1,0 +1,254 @@
+"""Convolutions and matrix products on 8-bit operands, with int32 accumulators.
+
+The zero points stay out of the inner loop: `sum((x - zx) * w)` is `sum(x * w) - zx * sum(w)`, and for constant weights
+the second term joins the bias.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilec.frontend.primitives import Window, convolve, matmul, reduce
+from tilec.frontend.quantized import BYTES, Dequantized
+from tilec.frontend.registry import Call, integer_form, op
+from tilec.frontend.tensor import Tensor, full
+from tilec.ir.dtypes import FLOAT32, INT8, INT16, INT32, compute_type, narrowest
+from tilec.ir.errors import ModelError
+from tilec.ops.conv import per_channel
+from tilec.ops.matmul import oriented
+from tilec.ops.padding import absorb_padding, padded
+from tilec.ops.quantization import quantize_linear, spread
+from tilec.ops.quantized_forms import weighted_sum
+from tilec.ops.windows import AutoPad, Sliding
+
+
+def _is_zero(x: Tensor) -> bool:
+    return x.expr.equals(0)
+
+
+def _factors_out(x: Tensor, summed: Sequence[int]) -> bool:
+    """Whether `x` is 8-bit data whose scale and zero point are the same all along the `summed` axes."""
+    if not (isinstance(x, Dequantized) and x.is_narrow and x.size):
+        return False
+    return all(x.scale.shape[axis] == x.zero_point.shape[axis] == 1 for axis in summed)
+
+
+def _bytes(x: Dequantized) -> tuple[Tensor, Tensor]:
+    """Values and zero point. Constants take their zero point in where they still fit 8 bits."""
+    if x.is_constant and not _is_zero(x.zero_point):
+        centred = x.centred
+        if (dtype := narrowest(*centred.bounds)) in BYTES:
+            return centred.cast(dtype), full(x.zero_point.shape, 0, INT32)
+        if x.values.dtype.kind == "u":  # The tuned kernels prefer signed weights.
+            return (x.values.cast(INT32) - 128).cast(INT8), x.zero_point - 128
+    return x.values.cast(compute_type(x.values.dtype)), x.zero_point
+
+
+def _accumulator(total: Tensor, scale: Tensor, offset: Tensor) -> Dequantized:
+    return Dequantized(total.cast(INT32), scale, offset)
+
+
+def quantized_conv(x: Tensor, w: Dequantized, windows: Sequence[Window], groups: int) -> Tensor:
+    """`x` is a float tensor, or dequantised with one scale."""
+
+    def by_filter(part: Tensor) -> Tensor:
+        return part.reshape((1, -1, *[1] * len(windows)))
+
+    weights, weight_zero = _bytes(w)
+    if not _is_zero(weight_zero) and w.shape[1] == 1:  # Depthwise: few weights, but a window sum for every output.
+        weights, weight_zero = w.centred.cast(INT16), full((), 0, INT32)
+    data, fill = x, 0
+    if isinstance(x, Dequantized):
+        data, zero = x.values.cast(compute_type(x.values.dtype)), x.zero_point.reshape(())
+        fill = zero.item() if zero.is_constant else 0
+        if not zero.is_constant:
+            data, windows = _padded_for(data, windows, zero)
+    data, windows = absorb_padding(data, windows, fill)
+    total = convolve(data, weights, windows, groups=groups, fill=fill)
+    total = total.cast(INT32) if isinstance(x, Dequantized) else total
+    if not _is_zero(weight_zero):
+        sums = convolve(data, full((groups, *w.shape[1:]), 1, INT8), windows, groups=groups, fill=fill).cast(
+            total.dtype
+        )
+        grouped = (total.shape[0], groups, -1, *total.shape[2:])
+        zeros = by_filter(weight_zero).cast(total.dtype).expand(total.shape).reshape(grouped)
+        total = (total.reshape(grouped) - zeros * sums.unsqueeze(2)).reshape(total.shape)
+    if not isinstance(x, Dequantized):
+        return total * by_filter(w.scale)
+    offset = zero * by_filter(reduce(w.centred, "add", range(1, w.rank)))
+    return _accumulator(total, x.scale.reshape(()) * by_filter(w.scale), offset)
+
+
+def _padded_for(x: Tensor, windows: Sequence[Window], value: Tensor) -> tuple[Tensor, list[Window]]:
+    """A border whose value is known only at run time has to be stored."""
+    margins = [
+        (w.pad, max(0, (w.count - 1) * w.stride + (w.size - 1) * w.dilation + 1 - w.pad - extent))
+        for w, extent in zip(windows, x.shape[2:])
+    ]
+    return padded(x, [(0, 0), (0, 0), *margins], value), [
+        Window(w.count, w.size, w.stride, w.dilation) for w in windows
+    ]
+
+
+def quantized_matmul(a: Tensor, b: Tensor) -> Tensor | None:
+    """None unless one operand at least is 8-bit data whose scale factors out."""
+    if not (a.rank and b.rank):
+        return None
+    left, right = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
+    rows = left if isinstance(left, Dequantized) and _factors_out(left, [-1]) else None
+    columns = right if isinstance(right, Dequantized) and _factors_out(right, [-2]) else None
+    if rows is not None and columns is not None:
+        (first, first_zero), (second, second_zero) = _bytes(rows), _bytes(columns)
+        total = matmul(first, second).cast(INT32)
+        offset = first_zero * reduce(columns.centred, "add", [-2])
+        if not _is_zero(second_zero):
+            total = total - second_zero * reduce(first.cast(INT32), "add", [-1])
+        y: Tensor = _accumulator(total, rows.scale * columns.scale, offset)
+    elif columns is not None and columns.is_constant and left.dtype == FLOAT32:
+        weights, zero = _bytes(columns)
+        y = matmul(left, weights)
+        y = (y if _is_zero(zero) else y - zero.cast(FLOAT32) * reduce(left, "add", [-1])) * columns.scale
+    elif rows is not None and rows.is_constant and right.dtype == FLOAT32:
+        weights, zero = _bytes(rows)
+        y = matmul(weights, right)
+        y = (y if _is_zero(zero) else y - zero.cast(FLOAT32) * reduce(right, "add", [-2])) * rows.scale
+    else:
+        return None
+    return y.reshape(y.shape[:-2] + a.shape[-2:-1] + (b.shape[-1:] if b.rank > 1 else ()))
+
+
+def _plus_bias(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else weighted_sum([y, bias], [1, 1])
+
+
+@integer_form("Conv")
+def conv(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    if not (isinstance(w, Dequantized) and _factors_out(w, range(1, w.rank)) and x.dtype == FLOAT32):
+        return None
+    if isinstance(x, Dequantized) and not _factors_out(x, range(x.rank)):
+        x = Tensor.of(x.view)
+    attributes = dict(call.keywords)
+    groups = attributes.pop("group", 1)
+    y = quantized_conv(x, w, Sliding(**attributes).windows(x.shape, w.shape), groups)
+    return _plus_bias(y, None if bias is None else per_channel(bias, y))
+
+
+@integer_form("MatMul")
+def matrix_product(call: Call, a: Tensor, b: Tensor) -> Tensor | None:
+    return quantized_matmul(a, b)
+
+
+@integer_form("Gemm")
+def gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor | None:
+    given = call.keywords
+    y = quantized_matmul(oriented(a, given.get("transA", False)), oriented(b, given.get("transB", False)))
+    if y is None:
+        return None
+    alpha, beta = given.get("alpha", 1), given.get("beta", 1)
+    return weighted_sum([y], [alpha]) if c is None or beta == 0 else weighted_sum([y, c.expand(y.shape)], [alpha, beta])
+
+
+def _operand(x: Tensor, scale: Tensor | None, zero_point: Tensor | None, axis: int | None) -> Dequantized:
+    """`axis` is where a vector of scales or zero points lies; None if there must be only one."""
+    if x.dtype not in BYTES:
+        raise ModelError(f"an operand has the type {x.dtype}; make it int8 or uint8")
+
+    def shaped(part: Tensor) -> Tensor:
+        if part.size == 1:
+            return part.reshape(())
+        if axis is None or (part.rank > 1 and (axis == 0 or part.shape[-3 - axis] > 1)):
+            raise ModelError(f"a scale or zero point of shape {part.shape} varies along the sum; give one value")
+        return part if part.rank > 1 else spread(part, x, axis)
+
+    factor = full((), 1, FLOAT32) if scale is None else shaped(scale).cast(FLOAT32)
+    return Dequantized(x, factor, full((), 0, INT32) if zero_point is None else shaped(zero_point))
+
+
+def _product(a: Dequantized, b: Dequantized) -> Dequantized:
+    y = quantized_matmul(a, b)
+    if not isinstance(y, Dequantized):
+        raise ModelError(f"shapes {a.shape} and {b.shape} cannot be multiplied; give non-empty matrices")
+    return y
+
+
+def _with_integer_bias(y: Any, bias: Tensor | None) -> Dequantized:
+    return Dequantized(y.values, y.scale, y.zero_point if bias is None else y.zero_point - bias.cast(INT32))
+
+
+@op("MatMulInteger", since=10)
+def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
+    return _product(_operand(a, None, a_zero, -2), _operand(b, None, b_zero, -1)).centred
+
+
+@op("QLinearMatMul", since=10, limits="int8 and uint8 operands")
+def qlinear_matmul(
+    a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Tensor
+) -> Tensor:
+    y = _product(_operand(a, a_scale, a_zero, -2), _operand(b, b_scale, b_zero, -1))
+    return quantize_linear(y, scale.cast(FLOAT32), zero, axis=-2)
+
+
+@op("QGemm", domain="com.microsoft")
+def qgemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    bias: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: bool = False,
+    transB: bool = False,
+) -> Tensor:
+    left, right = (
+        _operand(oriented(a, transA), a_scale, a_zero, None),
+        _operand(oriented(b, transB), b_scale, b_zero, -1),
+    )
+    y = weighted_sum([_with_integer_bias(_product(left, right), bias)], [alpha])
+    return y if scale is None else quantize_linear(y, scale, zero)
+
+
+@op("ConvInteger", since=10)
+def conv_integer(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    windows = Sliding(kernel_shape, strides, dilations, pads, auto_pad).windows(x.shape, w.shape)
+    y = quantized_conv(_operand(x, None, x_zero, None), _operand(w, None, w_zero, 0), windows, group)
+    return _with_integer_bias(y, None).centred
+
+
+@op("QLinearConv", since=10)
+def qlinear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    windows = Sliding(kernel_shape, strides, dilations, pads, auto_pad).windows(x.shape, w.shape)
+    y = quantized_conv(_operand(x, x_scale, x_zero, None), _operand(w, w_scale, w_zero, 0), windows, group)
+    return quantize_linear(_with_integer_bias(y, None if bias is None else per_channel(bias, y)), scale, zero)
