@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from math import prod
 
-from tilec.frontend.drafts import DraftRepeat, Step, needed_steps, writes_of
+import numpy as np
+
+from tilec.frontend.drafts import Draft, DraftRepeat, Step, needed_steps, read, read_at, writes_of
 from tilec.frontend.lower import lower
-from tilec.ir.dtypes import Array, DType
+from tilec.ir.arithmetic import equal, not_equal
+from tilec.ir.dtypes import INT32, UINT8, Array, DType, compute_type
 from tilec.ir.errors import ModelError
 from tilec.ir.evaluate import Evaluator
 from tilec.ir.graph import Source
@@ -38,6 +41,7 @@ class Builder:
         self.samples: dict[Buffer, Array] = {}
         self.static_inputs: set[str] = set()
         self.guards: list[Buffer] = []  # Results of run-time checks, which are kept though nothing reads them.
+        self.assumptions: dict[Buffer, list[str]] = {}  # Checks that a static value still holds, with its inputs.
         self.notices: list[str] = []
         self.host_only: list[str] = []
         self._step_count = 0
@@ -99,4 +103,17 @@ class Builder:
         except KeyError:  # Only an open loop's counter can be unknown.
             raise NotStaticError("a parameter that must be static depends on a loop's counter; unroll it") from None
         self.static_inputs.update(names)
-        return evaluator.array(view)
+        value = evaluator.array(view)
+        if names and view.size:
+            self.assumptions[self._check_of(view, value)] = names
+        return value
+
+    def _check_of(self, view: View, value: Array) -> Buffer:
+        """The result of a layer that meets an index error unless `view` holds `value`."""
+        expected = View.dense(Buffer(value.dtype, value.size, data=value.flatten()), value.shape)
+        now, then = (read(item).cast(compute_type(value.dtype)) for item in (view, expected))
+        differs = not_equal(now, then) & (equal(now, now) | equal(then, then))
+        table = View.dense(Buffer(UINT8, 2, data=np.zeros(2, UINT8)), (2,))
+        result = self.allocate(UINT8, view.shape)
+        self.add(Draft(self.source, result, read_at(table, [differs.cast(INT32) * 2])))
+        return result.buffer

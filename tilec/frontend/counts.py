@@ -12,7 +12,6 @@ from typing import Any
 
 from tilec.frontend.primitives import compute, concatenate
 from tilec.frontend.registry import NodeInfo
-from tilec.frontend.routines import assumed
 from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.arithmetic import where
 from tilec.ir.dtypes import INT64, is_integer
@@ -27,7 +26,7 @@ class Counted:
     count: Tensor  # An int32 scalar.
 
     def exact(self) -> Tensor:
-        return self.padded.slice(self.axis, 0, assumed(self.count))
+        return self.padded.slice(self.axis, 0, self.count.item())
 
     def zero_padded(self) -> Tensor:
         """Safe to use as indices."""

@@ -58,7 +58,8 @@ class SchemaFunction:
             )
         if not data:
             raise ModelError("ONNX does not define it for these inputs and attributes; check them against its schema")
-        return onnx.FunctionProto.FromString(data)
+        function: onnx.FunctionProto = onnx.FunctionProto.FromString(data)
+        return function
 
 
 def local_functions(model: onnx.ModelProto) -> Functions:

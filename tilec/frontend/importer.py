@@ -15,6 +15,7 @@ from tilec.frontend.scope import Scope
 from tilec.frontend.survey import refuse_unsupported
 from tilec.frontend.tensor import Tensor
 from tilec.ir.dtypes import is_text
+from tilec.ir.errors import ModelError
 from tilec.ir.graph import Graph, Port, Ports, Source, flat_ports
 from tilec.ir.view import Buffer
 
@@ -24,9 +25,15 @@ def import_model(model: onnx.ModelProto, settings: InputSettings, *, exact_integ
     with Builder(exact_integers=exact_integers).active() as builder:
         values, inputs = declare_inputs(model.graph, settings)
         results = Scope.of(model).run(model.graph, values)
-        outputs = {info.name: _output_ports(info.name, value) for info, value in zip(model.graph.output, results)}
+        outputs = {}
+        for info, value in zip(model.graph.output, results):
+            try:
+                outputs[info.name] = _output_ports(info.name, value)
+            except ModelError as error:
+                raise ModelError(f"output {info.name!r}: {error}") from None
     ports = flat_ports(list(outputs.values()))
     buffers = [port.buffer for port in ports] + [buffer for port in ports for _, buffer in port.counts] + builder.guards
+    buffers += _assumptions_to_check(builder, buffers)
     needed = set(buffers)
     steps = fuse(needed_steps(builder.regions[0], needed), buffers)
     static = {name: settings.samples[name] for name in inputs if name in builder.static_inputs}
@@ -37,6 +44,20 @@ def import_model(model: onnx.ModelProto, settings: InputSettings, *, exact_integ
         if name not in static or any(port.buffer in needed for port in flat_ports(value))
     }
     return Graph(lower(steps), inputs, outputs, static, tuple(dict.fromkeys(builder.host_only)), tuple(builder.notices))
+
+
+def _assumptions_to_check(builder: Builder, results: list[Buffer]) -> list[Buffer]:
+    """Firmware cannot plan again. So where an input is both data and the source of a static value, it checks that."""
+    needed = set(results)
+    needed_steps(builder.regions[0], needed)
+    data = {name for buffer, name in builder.input_names.items() if buffer in needed}
+    checks = {check: data.intersection(names) for check, names in builder.assumptions.items()}
+    for name in sorted(set().union(*checks.values())):
+        builder.notice(
+            f"the sample of input {name!r} decides a size or a branch; "
+            "where other data decides otherwise, the host plans again and firmware returns an index error"
+        )
+    return [check for check, names in checks.items() if names]
 
 
 def _output_ports(name: str, value: Any) -> Ports:

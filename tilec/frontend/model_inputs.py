@@ -50,7 +50,7 @@ def declare_inputs(graph: onnx.GraphProto, settings: InputSettings) -> tuple[dic
     dims = dict(settings.dims)
     for name, kind in declared.items():
         shape = settings.shapes.get(name) or (
-            np.shape(settings.samples.get(name)) if kind.HasField("tensor_type") else ()
+            np.shape(settings.samples.get(name, 0)) if kind.HasField("tensor_type") else ()
         )
         for dim, extent in zip(kind.tensor_type.shape.dim, shape):
             dims.setdefault(dim.dim_param, extent)

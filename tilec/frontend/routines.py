@@ -6,7 +6,6 @@ from typing import Any
 from tilec.frontend.builder import current
 from tilec.frontend.primitives import finish
 from tilec.frontend.tensor import Tensor, full
-from tilec.ir.arithmetic import equal
 from tilec.ir.dtypes import BOOL, DType, compute_type
 from tilec.ir.expr import Expr, as_expr, const
 from tilec.ir.graph import Access, Loop, Operand, Routine, element, loop_index
@@ -90,19 +89,6 @@ def require(condition: Tensor) -> None:
 
     if not (condition.is_constant and condition.item()):
         current().guards.append(routine(check, [condition.reshape(())], [((), BOOL)])[0].view.buffer)
-
-
-def assumed(x: Tensor) -> Any:
-    """The scalar's value for the sample inputs. Firmware, which cannot plan again, checks that it still holds."""
-    value = x.item()
-    if not x.is_constant:
-        source = current().source
-        current().notice(
-            f"{source.op_types[0]} node {source.node_name or source.output_name!r} is planned for the sizes that the "
-            "sample inputs give; for others the host plans again, and firmware returns an error"
-        )
-        require(equal(x, value))
-    return value
 
 
 def _placeholder(view: View, batch_rank: int) -> View:

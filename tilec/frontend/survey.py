@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
 
@@ -49,6 +50,8 @@ def newest_opsets() -> dict[str, int]:
 def _check_model(model: onnx.ModelProto) -> None:
     if not model.graph.output:
         raise ModelError("the model has no outputs; export it again with at least one")
+    if any(isinstance(name, bytes) for name in _names(model)):
+        raise ModelError("a name in the model is not UTF-8, so the file is damaged; copy or export it again")
     opsets = opset_versions(model.opset_import)
     if not opsets:
         raise ModelError("the model names no opset, so its operators have no meaning; export it again")
@@ -58,6 +61,16 @@ def _check_model(model: onnx.ModelProto) -> None:
                 f"the model uses opset {opsets[domain]} of {domain or 'ONNX'}, but the newest known is {newest}; "
                 "export it at an older opset, or upgrade tilec and onnx"
             )
+
+
+def _names(message: Any) -> Iterator[Any]:
+    """Protobuf hands over a string that it cannot decode as bytes."""
+    for field, value in message.ListFields():
+        items = value if isinstance(value, Sequence) and not isinstance(value, str | bytes) else [value]
+        if field.type == field.TYPE_MESSAGE and field.name != "metadata_props":
+            yield from (name for item in items for name in _names(item))
+        elif field.type == field.TYPE_STRING and field.name != "doc_string":
+            yield from items
 
 
 def _walk(nodes: Sequence[onnx.NodeProto], scope: Scope, shapes: DeclaredShapes, depth: int) -> Iterator[Finding]:

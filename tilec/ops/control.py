@@ -9,7 +9,7 @@ from tilec.frontend.counts import counted
 from tilec.frontend.primitives import concatenate
 from tilec.frontend.regions import Iteration, branch, repeat
 from tilec.frontend.registry import op
-from tilec.frontend.routines import assumed, require
+from tilec.frontend.routines import require
 from tilec.frontend.scope import Subgraph
 from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.dtypes import BOOL, INT32, INT64, is_text
@@ -31,7 +31,7 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> t
         # The branch that is not taken need not even be valid for these shapes.
         with suppress(ModelError):
             return tuple(branch(condition, lambda: _numeric(then_branch()), lambda: _numeric(else_branch())))
-    return tuple(then_branch() if assumed(condition) else else_branch())
+    return tuple(then_branch() if condition.item() else else_branch())
 
 
 def _numeric(values: Sequence[Any]) -> list[Tensor]:
@@ -98,7 +98,7 @@ def _while_loop(limit: int, start: Tensor, initial: list[Tensor], step: Step) ->
 
 def _unrolled_loop(limit: int, again: Tensor, states: list[Any], step: Step) -> tuple[Any, ...]:
     rows: list[list[Tensor]] = []
-    while len(rows) < limit and assumed(again):
+    while len(rows) < limit and again.item():
         if len(rows) == OPEN_LOOP_TRIPS:
             raise ModelError(f"it unrolls past the limit of {OPEN_LOOP_TRIPS} trips; keep its states' shapes fixed")
         again, states, outputs = step(constant(len(rows), INT64), states)
@@ -158,7 +158,7 @@ def _scan(
             return repeat(length, _numeric(states), rolled, reversed_outputs=prepend)
     if length > MAX_NODES:
         raise ModelError(f"it unrolls past the limit of {MAX_NODES:,} nodes; keep its states' shapes fixed")
-    rows = []
+    rows: list[list[Tensor]] = []
     for time in range(length):
         results = body(*states, *(x.select(0, length - 1 - time if backwards else time) for x, backwards in series))
         states, rows = [state.shared() for state in results[:kept]], [*rows, results[kept:]]

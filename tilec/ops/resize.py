@@ -41,7 +41,7 @@ class _Axis:
         index = np.arange(self.after, dtype=FLOAT64)
         centred, span = (index + 0.5) / self.scale - 0.5, self.before - 1
         share = index / (self.after - 1) if self.after > 1 else index + 0.5
-        return {
+        by_transformation: dict[str, Array] = {
             "half_pixel": centred,
             "half_pixel_symmetric": centred + (self.before - self.after / self.scale) / 2,
             "pytorch_half_pixel": centred if self.after > 1 else index,
@@ -49,7 +49,8 @@ class _Axis:
             "asymmetric": index / self.scale,
             "tf_half_pixel_for_nn": centred + 0.5,
             "tf_crop_and_resize": (self.crop[0] + share * (self.crop[1] - self.crop[0])) * span,
-        }[transformation].round(9)
+        }
+        return by_transformation[transformation].round(9)  # So that a whole position is exactly whole.
 
 
 def _given(x: Tensor | None) -> list[float]:
@@ -65,7 +66,7 @@ def _axes(
     if (scales and sizes) or len(given) != len(set(numbers)) or not all(0 < value < 2**31 for value in given):
         raise ModelError(f"scales {scales} and sizes {sizes} do not fit {x.shape}; give one, positive on each axis")
     if scales:
-        sizes = [np.float32(scale) * np.float32(extent) for scale, extent in zip(scales, extents)]
+        sizes = [float(np.float32(scale) * np.float32(extent)) for scale, extent in zip(scales, extents)]
     else:
         scales = [size / extent for size, extent in zip(sizes, extents)]
         if policy != "stretch":

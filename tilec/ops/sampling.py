@@ -39,10 +39,6 @@ def grid_sample(
         for axis, (extent, tap) in enumerate(zip(x.shape[2:], rest[rank:])):
             unit = grid.at(item, *rest[:rank], rank - 1 - axis) + 1
             position = clamp(unit / 2 * (extent - 1) if align_corners else (unit * extent - 1) / 2, -_FAR, _FAR)
-            if padding_mode == "border":
-                margin = 0 if align_corners else 0.5
-                outside = (position < -margin) | (position > extent - 1 + margin)
-                position = where(outside, clamp(position, 0, extent - 1), position)
             base = rint(position) if taps == 1 else floor(position)
             step = tap - (taps - 1) // 2
             places.append(_padded(base.cast(INT32) + step, extent, padding_mode, align_corners))

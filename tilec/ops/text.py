@@ -48,7 +48,7 @@ def string_normalizer(
     if locale.lower().startswith(("tr", "az")):
         raise ModelError(f"the locale {locale!r} has its own rules for letter case; change the case before the model")
     key = str if is_case_sensitive else str.lower
-    change = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}[case_change_action]
+    change = {"NONE": str.__str__, "LOWER": str.lower, "UPPER": str.upper}[case_change_action]
     stops = set(map(key, stopwords))
     words = [change(word) for word in _strings(x).flat if key(word) not in stops] or [""]
     return constant(np.array(words, object).reshape(*x.shape[:-1], len(words)))

@@ -1,0 +1,88 @@
+"""A sample of ONNX's node cases, the tables made from all of them, and the backend API."""
+
+import re
+
+import numpy as np
+import onnx
+import pytest
+
+from bench.conformance import PAGE, current_page
+from bench.node_cases import check_as_c, check_on_host, node_cases
+from tests.calls import Call, check_on_host_and_as_c, floats, model_of, parsed
+from tilec import backend
+from tilec.frontend.registry import OPERATORS
+from tilec.ir.errors import TilecError
+from tilec.support import model_support, operator_rows, recorded_outcomes
+
+OUTCOMES = recorded_outcomes()
+X = floats(7, 211)
+
+
+def first_passing(operator, side):
+    cases = [case for case in node_cases().values() if case.operator == operator]
+    return next(case for case in cases if side not in OUTCOMES["failures"].get(case.name, {}))
+
+
+def passing(side):
+    return [operator for operator, outcome in OUTCOMES["operators"].items() if outcome[side]]
+
+
+@pytest.mark.parametrize("operator", passing("host"))
+def test_a_node_case_of_each_operator_passes_on_the_host(operator):
+    check_on_host(first_passing(operator, "host"))
+
+
+@pytest.mark.parametrize("operator", passing("c")[::8])
+def test_a_node_case_of_some_operators_passes_as_c(operator):
+    check_as_c(first_passing(operator, "c"))
+
+
+@pytest.mark.parametrize("check", [check_on_host, check_as_c])
+def test_a_wrong_value_fails_a_case(check, monkeypatch):
+    case = node_cases()["test_abs"]
+    monkeypatch.setitem(case.outputs, "y", case.outputs["y"] * np.float32(1.01))
+    with pytest.raises(AssertionError):
+        check(case)
+
+
+def test_the_docs_table_is_current():
+    assert PAGE.read_text(encoding="utf-8") == current_page(), "run `python -m bench.conformance --failing --record`"
+
+
+def test_every_operator_of_the_default_domain_is_supported():
+    defined = {schema.name for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain}
+    assert defined - {row.name for row in operator_rows() if not row.domain} == set()
+
+
+def test_a_models_refused_operators_come_first_with_their_reasons():
+    model = parsed("g (float[2] x) => (float[2] y) { a = Relu (x) b = Relu (a) c = Elu <leak = 1> (b) y = Zap (c) }")
+    rows = model_support(model)
+    assert [(row.name, row.nodes, row.supported) for row in rows] == [
+        ("Elu", 1, False),
+        ("Zap", 1, False),
+        ("Relu", 2, True),
+    ]
+    assert "'leak'" in rows[0].note and "tilec.op" in rows[1].note
+    assert not backend.is_compatible(model)
+
+
+def test_the_docs_example_registers_an_operator_that_tiles(tmp_path, monkeypatch):
+    monkeypatch.setitem(OPERATORS, "Rise", [])
+    exec(re.search(r"(?s)```python\n(.*?)```", PAGE.read_text(encoding="utf-8"))[1], {})
+    rise = np.maximum(X - np.pad(X, ((0, 0), (3, 0)))[:, :-3], 0)
+    model, inputs = model_of([Call("Rise", X, domain="com.example", lag=3)])
+    check_on_host_and_as_c(model, inputs, tmp_path, oracle=lambda *_: [rise], l1="1k")
+
+
+def test_the_backend_follows_new_shapes_and_new_static_values():
+    prepared = backend.prepare(parsed("g (float[N] x, int64[2] s) => (float[A,B] y) { y = Reshape (x, s) }"), l1="4k")
+    for size, shape in ((6, [2, 3]), (6, [3, 2]), (8, [2, 4])):
+        x = floats(size)
+        np.testing.assert_array_equal(prepared.run([x, np.int64(shape)])["y"], x.reshape(shape), strict=True)
+
+
+def test_the_backend_runs_a_single_node_on_the_cpu_only():
+    node = onnx.helper.make_node("Neg", ["x"], ["y"])
+    np.testing.assert_array_equal(backend.run_node(node, [X])[0], -X)
+    with pytest.raises(TilecError, match="CUDA"):
+        backend.run_node(node, [X], "CUDA")
