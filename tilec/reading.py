@@ -7,10 +7,11 @@ import onnx
 import tilec.ops  # noqa: F401
 from tilec.frontend.importer import import_model
 from tilec.frontend.model_inputs import InputSettings
-from tilec.frontend.protos import all_nodes, tensor_array
+from tilec.frontend.protos import all_nodes, declared_shapes, tensor_array
 from tilec.ir.dtypes import is_integer
 from tilec.ir.graph import Graph, Port, Ports, Quantization
 from tilec.ops.pulp.dialect import is_integer_node
+from tilec.ops.pulp.loose import with_last_axis_softmax
 
 _REARRANGING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 # Where an operator takes the scale of its first input, and of its output. The zero point follows the scale.
@@ -19,10 +20,15 @@ _OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "QGe
 
 
 def read_graph(model: onnx.ModelProto, settings: InputSettings) -> Graph:
+    model, notices = with_last_axis_softmax(model)
     graph = import_model(model, settings, exact_integers=is_integer_graph(model, settings))
     inputs = {name: _described(model.graph, ports, forward=True) for name, ports in graph.inputs.items()}
     outputs = {name: _described(model.graph, ports, forward=False) for name, ports in graph.outputs.items()}
-    return replace(graph, inputs=inputs, outputs=outputs)
+    for name, shape in declared_shapes(model.graph).items():
+        if shape == (1,) and isinstance(port := outputs.get(name), Port) and port.shape == ():
+            outputs[name] = replace(port, shape=(1,))
+            notices.append(f"output {name!r} is a scalar, but is given the shape [1] that the file declares")
+    return replace(graph, inputs=inputs, outputs=outputs, notices=(*notices, *graph.notices))
 
 
 def is_integer_graph(model: onnx.ModelProto, settings: InputSettings) -> bool:

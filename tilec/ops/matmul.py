@@ -5,7 +5,6 @@ from tilec.frontend.primitives import matmul
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor
 from tilec.ir.dtypes import FLOAT64, is_integer
-from tilec.ir.errors import ModelError
 from tilec.ops.linear import linear
 
 
@@ -40,6 +39,4 @@ def gemm(
 
 
 def oriented(matrix: Tensor, transposed: bool) -> Tensor:
-    if matrix.rank < 2:
-        raise ModelError(f"an operand has the shape {matrix.shape}; make it a matrix")
-    return matrix.move_axis(-1, -2) if transposed else matrix
+    return matrix.move_axis(-1, -2) if transposed and matrix.rank > 1 else matrix

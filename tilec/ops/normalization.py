@@ -138,10 +138,10 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tens
 
 
 @op("MeanVarianceNormalization", since=9)
-def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3)) -> Tensor:
+def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
     data = _stashed(x)
     centre, variance = moments(data, [x.axis(axis) for axis in axes])
-    return narrowed((data - centre) / (sqrt(variance) + 1e-9), x)
+    return narrowed((data - centre) / (sqrt(variance) + epsilon), x)
 
 
 @op("LRN")

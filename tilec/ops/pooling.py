@@ -119,18 +119,15 @@ def max_unpool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    """The indices count within the shape that the attributes give; `output_shape` then pads its far ends."""
+    """The indices count within the output, and the last of equal ones wins."""
     axes = Sliding(kernel_shape, strides, None, pads).axes(x.shape)
     inferred = (*x.shape[:2], *((a.extent - 1) * a.stride + a.size - a.before - a.after for a in axes))
     shape = inferred if output_shape is None else output_shape.ints()
-    if indices.shape != x.shape or len(shape) != x.rank or min(inferred[2:]) < 1:
+    if indices.shape != x.shape or len(shape) != x.rank or min(shape) < 0:
         raise ModelError(f"values {x.shape}, indices {indices.shape} and output {tuple(shape)} disagree; match them")
 
     def scatter(code: Code, values: Cells, places: Cells, y: Cells) -> None:
         with code.loop(x.size) as i:
-            code.require((places[i] >= 0) & (places[i] < prod(inferred)))
-            flat = code.let(places[i].cast(INT32))
-            index = [remainder(flat / prod(inferred[axis + 1 :]), extent) for axis, extent in enumerate(inferred)]
-            y[tuple(index)] = values[i]
+            y[places[i]] = values[i]
 
-    return routine(scatter, [x.reshape((-1,)), indices.reshape((-1,))], [(shape, x.dtype)])[0]
+    return routine(scatter, [x.reshape((-1,)), indices.reshape((-1,))], [((prod(shape),), x.dtype)])[0].reshape(shape)

@@ -106,6 +106,6 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     x = x.shared()
     low = minimum(reduce(x, "min", range(x.rank), keepdims=False), 0).stored()
     width = maximum(reduce(x, "max", range(x.rank), keepdims=False), 0) - low
-    scale = (where(equal(width, 0), 1, width) / 255).stored()
+    scale = where(equal(width, 0), 1, width / 255).stored()
     zero_point = quantize_linear(-low, scale).stored()
     return quantize_linear(x, scale, zero_point), scale, zero_point

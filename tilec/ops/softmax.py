@@ -6,7 +6,7 @@ from math import prod
 from tilec.frontend.primitives import compute, reduce
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor
-from tilec.ir.arithmetic import equal, exp, log, where
+from tilec.ir.arithmetic import equal, exp, log1p, where
 from tilec.ir.expr import Expr
 from tilec.ops.real import narrowed, widened
 
@@ -17,8 +17,11 @@ def softmax_over(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def log_softmax_over(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The greatest term, 1, stays out of the sum, which would otherwise lose the small ones."""
     shifted = _shifted(x, axes)
-    return narrowed(shifted - log(reduce(exp(shifted), "add", axes)), x)
+    others = reduce(where(shifted >= 0, 0, exp(shifted)), "add", axes)
+    ties = reduce((shifted >= 0).cast(shifted.dtype), "add", axes) - 1
+    return narrowed(shifted - log1p(others + ties), x)
 
 
 def _shifted(x: Tensor, axes: Sequence[int]) -> Tensor:

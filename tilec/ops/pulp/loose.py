@@ -1,10 +1,14 @@
 """Standard operators as PULP files use them. Each reading applies only to a node that is not valid ONNX."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any, Literal
+
+import onnx
 
 from tilec.frontend.builder import current
 from tilec.frontend.primitives import matmul
+from tilec.frontend.protos import domain_name, opset_versions
 from tilec.frontend.registry import Call, NodeInfo, apply_standard, integer_form, op
 from tilec.frontend.tensor import Tensor, as_integer, as_tensor, constant
 from tilec.ir.dtypes import FLOAT32, INT64, is_integer
@@ -16,6 +20,20 @@ from tilec.ops.pulp.functions import rounded_mean
 _NEWEST = 20
 _LEFTOVERS = {"Div": ("Delta", "eps", "eta"), "HardSwish": ("three", "six", "one_over_six")}
 _AXES_INPUT_SINCE = {"ReduceMean": 18, "ReduceSum": 13, "Squeeze": 13, "Unsqueeze": 13}
+
+
+def with_last_axis_softmax(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[str]]:
+    """A file that uses operators newer than its opset also means the newer default axis. Gives notices too."""
+    opset = opset_versions(model.opset_import).get("", _NEWEST)
+    names = {node.op_type for node in model.graph.node if domain_name(node.domain) == ""}
+    newer = sorted(name for name in names if onnx.defs.has(name) and not onnx.defs.has(name, opset))
+    bare = [number for number, node in enumerate(model.graph.node) if node.op_type == "Softmax" and not node.attribute]
+    if opset >= 13 or not (newer and bare):
+        return model, []
+    model = deepcopy(model)
+    for number in bare:
+        model.graph.node[number].attribute.append(onnx.helper.make_attribute("axis", -1))
+    return model, [f"Softmax without an axis takes the last one, as {newer[0]} shows that the opset is not {opset}"]
 
 
 def _older_than(opset: int) -> Callable[[NodeInfo], bool]:
