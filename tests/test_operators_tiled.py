@@ -17,6 +17,7 @@ from tests.calls import (
     integers,
     model_of,
 )
+from tilec.ops.packed import FORMATS
 
 L1 = "2k"
 X, Y = floats(3, 13, 29), floats(13, 1)
@@ -84,6 +85,14 @@ def newest():
     yield Call("Adagrad", 0.1, 2, X, UNIT, POSITIVE, outputs=2, **optimiser)
     yield Call("Adam", 0.1, 2, X, Y, UNIT, Y, UNIT, Y, POSITIVE, abs(Y), outputs=6, **optimiser)
     yield Call("Momentum", 0.1, 2, X, UNIT, POSITIVE, outputs=2, alpha=0.9, beta=0.5, mode="standard", **optimiser)
+
+
+def packed():
+    for name, (elements, size, _) in FORMATS.items():
+        # The masks keep every scale finite.
+        blocks = integers(7, size, high=256, dtype=np.uint8) & np.resize(np.uint8([0xFF, 0xBF]), size)
+        blocks[:, 0] &= 0x7F
+        yield Call("DequantizePacked", blocks.ravel(), format=name, shape=[7, elements])
 
 
 def shapes():
@@ -206,7 +215,10 @@ FAMILIES = [unary, activations, binary, small_integers, shapes, reductions, inde
 @pytest.mark.parametrize(
     ("family", "opset", "oracle"),
     [pytest.param(family, 21, by_onnxruntime, id=family.__name__) for family in FAMILIES]
-    + [pytest.param(family, 29, by_reference, id=family.__name__) for family in (casts, newest, signals, resizing)]
+    + [
+        pytest.param(family, 29, by_reference, id=family.__name__)
+        for family in (casts, newest, packed, signals, resizing)
+    ]
     + [pytest.param(old_opset, 9, by_onnxruntime, id="old_opset")],
 )
 def test_family_matches_its_oracle_in_ragged_tiles(family, opset, oracle, tmp_path):
