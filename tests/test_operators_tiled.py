@@ -17,7 +17,7 @@ from tests.calls import (
     integers,
     model_of,
 )
-from tilec.ops.packed import FORMATS
+from tilec.ops.quantized_packed import FORMATS
 
 L1 = "2k"
 X, Y = floats(3, 13, 29), floats(13, 1)
