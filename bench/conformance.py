@@ -12,8 +12,10 @@ import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import astuple
+from functools import partial
 from itertools import groupby
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import onnx
@@ -28,7 +30,7 @@ from tilec.support import OUTCOMES, operator_rows, recorded_outcomes
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
 _MARKER = "<!-- Generated from here on. -->\n"
-_CHECKS = {"host": check_on_host, "c": check_as_c}
+_SIDES = ("host", "c")
 _NOT_RUN = "Not run."
 
 
@@ -41,12 +43,14 @@ def _reason(error: Exception) -> str:
     return text[:200] if isinstance(error, TilecError | AssertionError) else f"{type(error).__name__}: {text[:200]}"
 
 
-def _failures_of(job: tuple[str, list[str]]) -> dict[str, str]:
-    name, sides = job
-    failures = {}
+def _failures_of(name: str, sides: list[str], scratch: Path) -> dict[str, str]:
+    case, failures = node_cases()[name], {}
     for side in sides:
         try:
-            _CHECKS[side](node_cases()[name])
+            if side == "host":
+                check_on_host(case)
+            else:
+                check_as_c(case, scratch / str(os.getpid()))
         except Exception as error:
             failures[side] = _reason(error)
     return failures
@@ -78,13 +82,13 @@ def record(results: dict[str, dict[str, str]], sides: list[str]) -> None:
     known = before["failures"] if before.get("onnx") == onnx.__version__ else None
     failures = {}
     for name in cases:
-        old = dict.fromkeys(_CHECKS, _NOT_RUN) if known is None else known.get(name, {})
+        old = dict.fromkeys(_SIDES, _NOT_RUN) if known is None else known.get(name, {})
         new = {side: why for side, why in old.items() if side not in sides} | results[name] if name in results else old
         failures.update({name: new} if new else {})
     operators = {}
     for key, group in groupby(sorted(cases.values(), key=lambda case: case.operator), lambda case: case.operator):
         members = list(group)
-        passed = {side: sum(side not in failures.get(case.name, {}) for case in members) for side in _CHECKS}
+        passed = {side: sum(side not in failures.get(case.name, {}) for case in members) for side in _SIDES}
         operators[key] = _traits(members) | passed
 
     def one_per_line(entries: dict[str, Any]) -> str:
@@ -124,17 +128,18 @@ def current_page() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the cases' names")
-    parser.add_argument("--side", choices=list(_CHECKS), help="only the host, or only C")
+    parser.add_argument("--side", choices=list(_SIDES), help="only the host, or only C")
     parser.add_argument("--failing", action="store_true", help="only the cases that are recorded as failing")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes to use")
     parser.add_argument("--record", action="store_true", help="update the recorded outcomes and the docs")
     arguments = parser.parse_args()
-    sides, recorded = [arguments.side] if arguments.side else list(_CHECKS), recorded_outcomes()["failures"]
+    sides, recorded = [arguments.side] if arguments.side else list(_SIDES), recorded_outcomes()["failures"]
     names = [name for name in node_cases() if re.search(arguments.pattern, name)]
     names = [name for name in names if not arguments.failing or recorded.get(name, {}).keys() & set(sides)]
     results = {}
-    with ProcessPoolExecutor(arguments.jobs) as pool:
-        for name, failures in zip(names, pool.map(_failures_of, [(name, sides) for name in names], chunksize=8)):
+    with TemporaryDirectory() as scratch, ProcessPoolExecutor(arguments.jobs) as pool:
+        run = partial(_failures_of, sides=sides, scratch=Path(scratch))
+        for name, failures in zip(names, pool.map(run, names, chunksize=8)):
             results[name] = failures
             for side, reason in failures.items():
                 print(f"[{len(results)}/{len(names)}] {name} ({side}): {reason}", flush=True)

@@ -1,11 +1,15 @@
 """ONNX's node cases, and the checks that run one on the host or as C."""
 
+import io
 import os
 import pickle
 import re
+import shutil
+import subprocess
 import warnings
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +18,11 @@ import platformdirs
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
 
+import tilec
 from tilec import backend
 from tilec.frontend.model_inputs import input_names
 from tilec.frontend.protos import domain_name
+from tilec.ir.ports import input_arrays, output_values
 from tilec.support import operator_key
 
 
@@ -70,3 +76,28 @@ def node_cases() -> dict[str, NodeCase]:
 
 def check_on_host(case: NodeCase) -> None:
     case.check(dict(zip(case.outputs, backend.prepare(case.model).run(case.inputs))))
+
+
+def check_as_c(case: NodeCase, folder: Path) -> None:
+    """Builds in `folder`, which may hold an earlier case, so that the runtime is compiled only once."""
+    plan = tilec.plan(case.model, inputs=case.inputs)
+    if plan.graph.host_only:
+        raise AssertionError("Host only.")
+    plan.emit(folder, expect=case.outputs)
+    shutil.copy(Path(__file__).with_name("pipe.c"), folder)
+    sources = "SOURCES=pipe.c network_schedule.c network_weights.c"
+    _run(["make", "-s", "-C", str(folder), "all", "PLATFORM=host", sources])
+    inputs = b"".join(array.tobytes() for _, array in input_arrays(plan.graph, case.inputs))
+    stream = io.BytesIO(_run([str(folder / "build" / "host" / "network.elf")], inputs))
+    order = [buffer for port in plan.graph.output_ports for buffer in (port.buffer, *dict(port.counts).values())]
+    contents = {buffer: np.frombuffer(stream.read(buffer.nbytes), buffer.dtype) for buffer in order}
+    case.check(output_values(plan.graph, contents.__getitem__))
+
+
+def _run(command: list[str], stdin: bytes = b"") -> bytes:
+    done = subprocess.run(command, input=stdin, capture_output=True, timeout=600, check=False)
+    if done.returncode:
+        lines = [line for line in done.stderr.decode(errors="replace").splitlines() if not line.startswith("CC ")]
+        errors = [line for line in lines if "error" in line.lower()] or lines
+        raise AssertionError(f"{Path(command[0]).name} exits with {done.returncode}: {' '.join(errors[:1])}")
+    return done.stdout

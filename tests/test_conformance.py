@@ -18,6 +18,11 @@ OUTCOMES = recorded_outcomes()
 X = floats(7, 211)
 
 
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("cases")
+
+
 def first_passing(operator, side):
     cases = [case for case in node_cases().values() if case.operator == operator]
     return next(case for case in cases if side not in OUTCOMES["failures"].get(case.name, {}))
@@ -33,16 +38,17 @@ def test_a_node_case_of_each_operator_passes_on_the_host(operator):
 
 
 @pytest.mark.parametrize("operator", passing("c")[::8])
-def test_a_node_case_of_some_operators_passes_as_c(operator):
-    check_as_c(first_passing(operator, "c"))
+def test_a_node_case_of_some_operators_passes_as_c(operator, folder):
+    check_as_c(first_passing(operator, "c"), folder)
 
 
-@pytest.mark.parametrize("check", [check_on_host, check_as_c])
-def test_a_wrong_value_fails_a_case(check, monkeypatch):
+def test_a_wrong_value_fails_a_case(folder, monkeypatch):
     case = node_cases()["test_abs"]
     monkeypatch.setitem(case.outputs, "y", case.outputs["y"] * np.float32(1.01))
-    with pytest.raises(AssertionError):
-        check(case)
+    with pytest.raises(AssertionError, match="Mismatched"):
+        check_on_host(case)
+    with pytest.raises(AssertionError, match="Mismatched"):
+        check_as_c(case, folder)
 
 
 def test_the_docs_table_is_current():
