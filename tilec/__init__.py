@@ -1,1 +1,35 @@
-"""tilec fits ONNX models into the scratchpads of PULP chips."""
+"""tilec fits ONNX models into the scratchpads of PULP chips.
+
+plan = tilec.plan("model.onnx", l1="64k")
+outputs = plan.run(inputs)
+plan.emit("firmware")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tilec import backend
+    from tilec.api import Plan, plan
+    from tilec.frontend.registry import op
+    from tilec.frontend.tensor import Tensor
+    from tilec.ir.errors import FitError, IndexRangeError, ModelError, TilecError
+
+__all__ = ["FitError", "IndexRangeError", "ModelError", "Plan", "Tensor", "TilecError", "backend", "op", "plan"]
+
+# Loaded on first use, so that `tilec --help` waits for none of them.
+_HOMES = {
+    "plan": "api",
+    "Plan": "api",
+    "op": "frontend.registry",
+    "Tensor": "frontend.tensor",
+    **dict.fromkeys(("FitError", "IndexRangeError", "ModelError", "TilecError"), "ir.errors"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "backend":
+        return import_module("tilec.backend")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tilec' has no attribute {name!r}")
+    return getattr(import_module(f"tilec.{_HOMES[name]}"), name)

@@ -155,7 +155,7 @@ class _Interpreter:
                     array, place = self._place(target, [value(position) for position in target.args])
                     array[place] = value(source)
                 case For(counter, start, stop, step, body):
-                    for self._variables[counter] in range(value(start), value(stop), value(step)):  # noqa: B020
+                    for self._variables[counter] in range(value(start), value(stop), value(step)):
                         self.run(body)
                 case While(condition, body):
                     while value(condition):

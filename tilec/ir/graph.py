@@ -254,6 +254,7 @@ class Graph:
     static_inputs: dict[str, Any] = field(default_factory=dict)  # Inputs whose values the graph is specialised on.
     host_only: tuple[str, ...] = ()  # Why it cannot be emitted as C.
     notices: tuple[str, ...] = ()
+    states: tuple[Buffer, ...] = ()  # Inputs that a run overwrites with their next values.
 
     @cached_property
     def dag(self) -> nx.DiGraph[Node]:
@@ -269,5 +270,6 @@ class Graph:
 
     @cached_property
     def output_buffers(self) -> list[Buffer]:
+        """What must be intact when a run ends."""
         counts = [buffer for port in self.output_ports for _, buffer in port.counts]
-        return list(dict.fromkeys([port.buffer for port in self.output_ports] + counts))
+        return list(dict.fromkeys([port.buffer for port in self.output_ports] + counts + [*self.states]))

@@ -1,0 +1,1 @@
+"""Chooses groups, tiles, memory levels and offsets, and writes them down as a Schedule."""

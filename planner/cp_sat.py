@@ -1,0 +1,33 @@
+"""Runs CP-SAT so that the same model always gives the same answer, and Ctrl-C stops it."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from ortools.sat.python import cp_model
+
+
+def solve(model: cp_model.CpModel, seconds: float, *, insist: bool = True) -> cp_model.CpSolver | None:
+    """The best solution within `seconds` of deterministic time. With `insist`, None proves that there is none."""
+    solver = cp_model.CpSolver()
+    parameters = solver.parameters
+    parameters.num_workers, parameters.random_seed, parameters.catch_sigint_signal = 1, 1, False
+    parameters.max_deterministic_time = seconds
+    # These models have a tight linear relaxation, so time is better spent there than in presolve.
+    parameters.linearization_level, parameters.cp_model_probing_level, parameters.symmetry_level = 2, 0, 0
+    parameters.max_presolve_iterations = 1
+    status = _interruptible(solver, model)
+    if status == cp_model.UNKNOWN and insist:
+        parameters.max_deterministic_time, parameters.stop_after_first_solution = float("inf"), True
+        status = _interruptible(solver, model)
+    assert status != cp_model.MODEL_INVALID, model.validate()
+    return solver if status in (cp_model.OPTIMAL, cp_model.FEASIBLE) else None
+
+
+def _interruptible(solver: cp_model.CpSolver, model: cp_model.CpModel) -> cp_model.CpSolverStatus:
+    with ThreadPoolExecutor(1) as pool:  # Python handles a signal only while its main thread is not in C++.
+        running = pool.submit(solver.solve, model)
+        try:
+            return running.result()
+        except KeyboardInterrupt:
+            while not running.done():
+                solver.stop_search()
+            raise

@@ -1,0 +1,160 @@
+"""The planner's stages, in order: from a graph to a schedule."""
+
+from dataclasses import dataclass, replace
+
+from tilec.ir.errors import FitError, TilecError
+from tilec.ir.graph import Graph
+from tilec.ir.schedule import Memory, Schedule
+from tilec.ir.sizes import MAX_MEMORY_BYTES, format_size
+from tilec.ir.view import Buffer
+from tilec.planner.candidates import Lister, Room
+from tilec.planner.layout import Layout
+from tilec.planner.order import ordered
+from tilec.planner.settings import Settings
+from tilec.planner.solver import Choice, Goal, Solver
+from tilec.planner.spill import spilled
+from tilec.planner.stages import write_schedule
+from tilec.planner.timeline import Timeline
+
+MEMORY_ALLOWANCE = 0.25  # How much slower than the fastest plan `--objective memory` may be.
+_PLACEMENT_SECONDS = 0.15
+_PLACEMENT_ATTEMPTS = 12
+
+
+@dataclass(frozen=True)
+class Planned:
+    schedule: Schedule
+    timeline: Timeline
+    choice: Choice
+    l1_bytes: int  # The budget, also where `min` was asked for.
+
+
+def plan_graph(graph: Graph, settings: Settings) -> Planned:
+    return _Planner(Timeline(graph, ordered(graph.nodes, set(graph.output_buffers))), settings).plan()
+
+
+class _Planner:
+    def __init__(self, timeline: Timeline, settings: Settings) -> None:
+        self._timeline, self._settings = timeline, settings
+        _check_pins(timeline, settings)
+        self._l1_bytes = self._least_l1()[0] if settings.l1_bytes is None else settings.l1_bytes
+        self._lister = Lister(timeline, settings, self._l1_bytes)
+        if any(self._lister.least_l1_bytes(group) > self._l1_bytes for group in self._lister.singles):
+            self._lister = Lister(timeline, settings, 0)
+            needed, culprit = self._least_l1()
+            if needed > self._l1_bytes:
+                raise FitError(
+                    f"{culprit} needs {needed:,} bytes of L1 for its smallest tiles, but has {self._l1_bytes:,}; "
+                    f"use --l1 {format_size(needed)} or more{', or pin smaller tiles' if settings.pins else ''}",
+                    "l1",
+                    needed,
+                )
+
+    def _least_l1(self) -> tuple[int, str]:
+        lister = Lister(self._timeline, self._settings, 0)
+        needs = [(lister.least_l1_bytes(group), self._describe(group.last)) for group in lister.singles]
+        return max(needs, key=lambda need: need[0], default=(0, ""))
+
+    def _describe(self, position: int) -> str:
+        layer = self._timeline.layers[position]
+        return f"layer {self._timeline.names[layer]} ({layer.source.node_name or layer.source.output_name!r:.80})"
+
+    def plan(self) -> Planned:
+        settings, timeline = self._settings, self._timeline
+        if settings.l2_bytes is None:
+            return self._least_l2()
+        if planned := self._attempt(settings.l2_bytes, frozenset()):
+            return planned
+        for share in (4, 2, 1) if settings.l3_bytes != 0 else ():
+            staging = settings.l2_bytes // share if share < 4 else min(settings.l2_bytes // 4, 2 * self._l1_bytes)
+            if planned := self._attempt(settings.l2_bytes, spilled(timeline, settings.l2_bytes, staging)):
+                needed = planned.schedule.sizes[Memory.L3]
+                if settings.l3_bytes is None or needed <= settings.l3_bytes:
+                    return planned
+                raise FitError(
+                    f"{self._largest()}; beside {settings.l2_bytes:,} bytes of L2 the model needs {needed:,} of L3, "
+                    f"but has {settings.l3_bytes:,}; use --l3 {_rounded(needed)}, or a larger --l2",
+                    "l3",
+                    needed,
+                )
+        least = self._least_l2()
+        needed = least.schedule.sizes[Memory.L2] + least.schedule.sizes[Memory.WEIGHTS]
+        if needed <= settings.l2_bytes:
+            return least
+        raise FitError(
+            f"{self._largest()}; with its weights the model needs {needed:,} bytes of L2, but has "
+            f"{settings.l2_bytes:,}; use --l2 {_rounded(needed)} or more",
+            "l2",
+            needed,
+        )
+
+    def _largest(self) -> str:
+        live = self._timeline.live_bytes(list(self._timeline.lifetimes))
+        where = self._describe(int(live.argmax())) if self._timeline.layers else "the interface"
+        return f"{where} has {live.max():,} bytes of tensors alive"
+
+    def _least_l2(self) -> Planned:
+        planned = self._attempt(MAX_MEMORY_BYTES, frozenset(), least_l2=True)
+        if planned is None:
+            raise FitError(f"{self._largest()}, and the model needs more than 2G of L2; use smaller dimensions", "l2")
+        return planned
+
+    def _attempt(self, l2_bytes: int, in_l3: frozenset[Buffer], least_l2: bool = False) -> Planned | None:
+        timeline, settings = self._timeline, self._settings
+        arena = l2_bytes - sum(timeline.aligned(buffer.nbytes) for buffer in timeline.constants if buffer not in in_l3)
+        if timeline.live_bytes([b for b in timeline.lifetimes if b in timeline.pinned - in_l3]).max() > 2 * arena:
+            return None
+        room, seconds = Room(self._l1_bytes, arena, in_l3), _PLACEMENT_SECONDS * settings.effort
+        # The solver counts live bytes. Where they cannot be packed without gaps, it is asked again for fewer.
+        for attempt in range(_PLACEMENT_ATTEMPTS):
+            choice = self._choose(room, least_l2)
+            if choice is None:
+                return None
+            layout = Layout(timeline, choice, in_l3, settings.target)
+            l1_excess = layout.place(Memory.L1, self._l1_bytes, seconds) - self._l1_bytes
+            l2_excess = layout.place(Memory.L2, 0, seconds) - arena if l1_excess <= 0 else 0
+            if l1_excess <= 0 and l2_excess <= 0:
+                layout.place(Memory.L3, MAX_MEMORY_BYTES, seconds)
+                schedule = write_schedule(timeline, choice, layout, settings.target)
+                return Planned(schedule, timeline, choice, self._l1_bytes)
+            if l1_excess > 0:
+                floor = max(self._lister.least_l1_bytes(group, in_l3) for group in self._lister.singles)
+                step = max(l1_excess, self._l1_bytes // 50 << attempt)
+                room = replace(room, l1_bytes=max(room.l1_bytes - step, floor))
+            else:
+                room = replace(room, l2_bytes=room.l2_bytes - max(l2_excess, arena // 100 << attempt))
+        return None
+
+    def _choose(self, room: Room, least_l2: bool) -> Choice | None:
+        settings = self._settings
+        if room.l2_bytes < 0:
+            return None
+        goals: list[tuple[Goal, float]] = [("l2", 0.0)] if least_l2 else []
+        if settings.objective == "traffic":
+            goals += [("traffic", 0.0)]
+        if settings.objective == "memory" and not least_l2:
+            goals += [("cycles", MEMORY_ALLOWANCE), ("l2", 0.0)]
+        solver = Solver(self._timeline, self._lister.candidates(room), room, settings.effort)
+        for goal, allowance in [*goals, ("cycles", 0.0)]:
+            settings.progress(f"solving for {goal}")
+            if solver.minimise(goal, allowance) is None:
+                return None
+        settings.progress("placing buffers")
+        return solver.choice
+
+
+def _rounded(size: int) -> str:
+    return format_size(size if size < 8192 else -(-size // 1024) * 1024)
+
+
+def _check_pins(timeline: Timeline, settings: Settings) -> None:
+    layers = {name: layer for layer, name in timeline.names.items()}
+    for name, sizes in settings.pins.items():
+        if name not in layers:
+            known = ", ".join(list(layers)[:12]) + (", ..." if len(layers) > 12 else "")
+            raise TilecError(f"--tile: there is no layer {name!r}; use an id from the plan's table ({known})")
+        extents = {loop.name: loop.extent for loop in layers[name].loops}
+        for axis, size in sizes.items():
+            if not 1 <= size <= extents.get(axis, 0):
+                axes = ", ".join(f"{loop}=1..{extent}" for loop, extent in extents.items()) or "no axes"
+                raise TilecError(f"--tile: {name} cannot take {axis}={size}; it has {axes}")

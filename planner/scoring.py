@@ -1,0 +1,189 @@
+"""The one cost function: memory, traffic and cycles of a group, for all of its candidate tile sizes at once."""
+
+from dataclasses import dataclass, fields
+from math import prod
+
+import numpy as np
+
+from tilec.ir.dtypes import Array
+from tilec.ir.graph import Nest
+from tilec.ir.target import Target
+from tilec.planner.compute_cost import call_cycles, scratch_bytes
+from tilec.planner.footprints import Footprints, StreamCost
+from tilec.planner.groups import Group, Member
+
+L2Cut = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Style:
+    """What is chosen for a group besides its tile sizes. The sets hold stream numbers."""
+
+    order: tuple[int, ...]
+    double: bool
+    resident: frozenset[int] = frozenset()  # Whole in L1.
+    direct: frozenset[int] = frozenset()  # Reached in L2 without DMA.
+    in_l3: frozenset[int] = frozenset()
+    # An L2 tile holds `cut[1]` L1 tiles of the loop `order[cut[0]]`, and all of those inside it. -1 is everything.
+    cut: L2Cut = (-1, 1)
+
+
+@dataclass(frozen=True)
+class Costs:
+    l1_bytes: Array  # Tiles and scratch; residents are counted by the solver.
+    l2_bytes: Array  # Staging for L3.
+    traffic_bytes: Array
+    cycles: Array
+    compute_cycles: Array
+    dma_cycles: Array
+    early_bytes: Array  # The constants' tiles, which the previous group could prefetch ...
+    early_cycles: Array  # ... and the wait that this would save.
+    idle_cycles: Array  # How long the DMA is free during the last tile.
+
+    def pick(self, candidate: int) -> "Cost":
+        return Cost(*(round(float(getattr(self, field.name)[candidate])) for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One candidate of `Costs`."""
+
+    l1_bytes: int
+    l2_bytes: int
+    traffic_bytes: int
+    cycles: int
+    compute_cycles: int
+    dma_cycles: int
+    early_bytes: int
+    early_cycles: int
+    idle_cycles: int
+
+
+def l2_tile_sizes(sizes: Array, counts: Array, style: Style) -> Array:
+    place, factor = style.cut
+    wider = sizes.copy()
+    for depth, loop in enumerate(style.order):
+        wider[loop] *= counts[loop] if depth > place else factor if depth == place else 1
+    return wider
+
+
+class Scorer:
+    def __init__(self, group: Group, sizes: Array, has_scratch: Array, target: Target, alignment: int) -> None:
+        self.group, self.has_scratch, self._target, self._alignment = group, has_scratch, target, alignment
+        self.footprints = footprints = Footprints([loop.extent for loop in group.loops], sizes)
+        self._transfers = [footprints.transfer(stream, target.dma) for stream in group.streams]
+        self._slots = [self._aligned(transfer.full_bytes) for transfer in self._transfers]
+        self._call_cycles = [self._mean_call_cycles(member) for member in group.members]
+        self._staging: dict[tuple[tuple[int, ...], L2Cut], tuple[Footprints, dict[int, StreamCost]]] = {}
+        self._fixed_bytes = self._aligned(wanted_scratch(group, footprints, target) * has_scratch)
+        for buffer, box in group.internal.items():
+            self._fixed_bytes = self._fixed_bytes + self._aligned(footprints.elements(box) * buffer.dtype.itemsize)
+        root = group.root
+        if isinstance(root, Nest) and root.term is not None:
+            rank = len(root.outputs[0].accesses)
+            totals = footprints.elements(group.members[-1].box[:rank])
+            split = footprints.counts[rank:].prod(axis=0) > 1
+            self._fixed_bytes = self._fixed_bytes + split * self._aligned(totals * root.term.dtype.itemsize)
+
+    def _aligned(self, size: Array) -> Array:
+        return -(-size // self._alignment) * self._alignment
+
+    def _mean_call_cycles(self, member: Member) -> Array:
+        """A full tile's cycles, corrected for the short last tile of each loop in turn."""
+        footprints = self.footprints
+        largest = [footprints.axis(reach)[0] for reach in member.box]
+        cases, counts = [largest], []
+        for loop, reach in enumerate(member.box):
+            if reach.access.terms:
+                count = prod((footprints.counts[term] for term, _ in reach.access.terms), start=footprints.ones)
+                missing = (largest[loop] - footprints.axis(reach)[1]) * count
+                if missing.any():
+                    last = np.maximum(np.rint(largest[loop] - missing).astype(np.int64), 1)
+                    cases.append([*largest[:loop], last, *largest[loop + 1 :]])
+                    counts.append(count)
+        extents = [np.concatenate(column) for column in zip(*cases)]
+        scratch = np.tile(self.has_scratch, len(cases))
+        full, *ragged = call_cycles(member.layer, extents, self._target.cluster, scratch).reshape(len(cases), -1)
+        return np.asarray(full * prod((n - 1 + last / full) / n for n, last in zip(counts, ragged)))
+
+    def costs(self, style: Style) -> Costs:
+        footprints, cluster, streams = self.footprints, self._target.cluster, self.group.streams
+        tiles, zeros = footprints.tiles, footprints.ones * 0
+        compute = tiles * cluster.tile_cycles
+        for member, cycles in zip(self.group.members, self._call_cycles):
+            calls = footprints.blocks(member.box, style.order)
+            compute = compute + calls * cycles
+        traffic = zeros
+        for number in style.direct:
+            accesses = self._direct_accesses(number)
+            compute = compute + accesses * cluster.l2_access_cycles / cluster.cores
+            traffic = traffic + accesses * streams[number].buffer.dtype.itemsize
+        per_tile = compute / tiles
+        l1_bytes, early_bytes, early_cycles, issue, exposed = self._fixed_bytes, zeros, zeros, zeros, zeros
+        edge, rest = {True: zeros, False: zeros}, {True: zeros, False: zeros}  # By direction.
+        for number, (stream, transfer) in enumerate(zip(streams, self._transfers)):
+            if number in style.resident or number in style.direct:
+                continue
+            blocks = footprints.blocks(stream.box, style.order)
+            held = self._slots[number] * np.minimum(blocks, 2) if style.double else self._slots[number]
+            l1_bytes, traffic = l1_bytes + held, traffic + blocks * transfer.mean_bytes
+            edge[stream.inbound] = edge[stream.inbound] + transfer.cycles
+            rest[stream.inbound] = rest[stream.inbound] + (blocks - 1) * transfer.cycles
+            issue = issue + (blocks - 1) * transfer.issue_cycles
+            if style.double:  # A transfer overlaps only one tile's work, however long its operand then stays.
+                exposed = np.maximum(exposed, (blocks - 1) * (transfer.cycles - per_tile))
+            if stream.buffer.is_constant and number not in style.in_l3:
+                early_bytes, early_cycles = early_bytes + held, early_cycles + transfer.cycles
+        latency = self._target.dma.latency_cycles
+        steady = np.maximum(rest[True], rest[False])
+        steady = steady + (steady > 0) * (tiles - 1) * latency
+        if style.double:
+            middle = np.maximum(compute + np.maximum(issue, exposed), steady + per_tile)
+        else:
+            middle = compute + np.maximum(steady, issue)
+        ends = edge[True] + edge[False] + latency * ((edge[True] > 0) * 1 + (edge[False] > 0))
+        cycles, dma, l2_bytes = cluster.stage_cycles + ends + middle, ends + steady, zeros
+        if style.in_l3:
+            l2_bytes, l3_bytes, l3_ends, l3_rest, blocks = self._l3_costs(style)
+            cycles = l3_ends + np.maximum(cycles, l3_rest + cycles / blocks)
+            dma, traffic = np.maximum(dma, l3_ends + l3_rest), traffic + l3_bytes
+        return Costs(l1_bytes, l2_bytes, traffic, cycles, compute, dma, early_bytes, early_cycles, per_tile)
+
+    def _direct_accesses(self, number: int) -> int:
+        root = self.group.root
+        if isinstance(root, Nest):
+            return prod(loop.extent for loop in root.loops)
+        return 2 * self.group.streams[number].view.size
+
+    def _l3_costs(self, style: Style) -> tuple[Array, Array, Array, Array, Array]:
+        """L2 bytes, L3 traffic, cycles before and after the work, cycles beside it, and the number of L2 tiles."""
+        inner = self.footprints
+        if (style.order, style.cut) not in self._staging:
+            extents = [loop.extent for loop in self.group.loops]
+            self._staging[style.order, style.cut] = (
+                Footprints(extents, l2_tile_sizes(inner.sizes, inner.counts, style)),
+                {},
+            )
+        outer, transfers = self._staging[style.order, style.cut]
+        l2_bytes = traffic = ends = rest = inner.ones * 0
+        for number in style.in_l3:
+            stream = self.group.streams[number]
+            if number not in transfers:
+                transfers[number] = outer.transfer(stream, self._target.l3_dma)
+            transfer, blocks = transfers[number], outer.blocks(stream.box, style.order)
+            l2_bytes = l2_bytes + self._aligned(transfer.full_bytes) * np.minimum(blocks, 2)
+            traffic = traffic + blocks * transfer.mean_bytes
+            ends, rest = ends + transfer.cycles, rest + (blocks - 1) * transfer.cycles
+        place, factor = style.cut
+        if factor > 1:  # L2 tiles hold whole numbers of L1 tiles.
+            l2_bytes = np.where(inner.counts[style.order[place]] % factor, 1 << 40, l2_bytes)
+        return l2_bytes, traffic, ends, rest, outer.tiles
+
+
+def wanted_scratch(group: Group, footprints: Footprints, target: Target) -> Array:
+    """The members run one after another, so they share one scratch area."""
+    wanted = footprints.ones * 0
+    for member in group.members:
+        extents = [footprints.axis(reach)[0] for reach in member.box]
+        wanted = np.maximum(wanted, scratch_bytes(member.layer, extents, target.cluster))
+    return wanted

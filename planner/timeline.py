@@ -1,0 +1,106 @@
+"""The layers in the order they run, and when each buffer is alive. A position is an index into that order."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilec.ir.dtypes import Array
+from tilec.ir.graph import Graph, Layer, Nest, Node, Repeat, layers, read_buffers, written_buffers
+from tilec.ir.view import Buffer
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    first: int
+    last: int
+
+
+class Timeline:
+    def __init__(self, graph: Graph, nodes: tuple[Node, ...]) -> None:
+        self.graph, self.nodes = graph, nodes
+        self.layers: list[Layer] = []
+        self.runs: list[int] = []  # How often each layer runs at most.
+        self.certain: list[bool] = []  # Whether no condition can make that less often.
+        self.blocks: list[int] = []  # Equal for neighbours with no control flow between them.
+        self.readers: dict[Buffer, list[int]] = defaultdict(list)
+        self.writers: dict[Buffer, list[int]] = defaultdict(list)
+        self._block = 0
+        self._regions: list[tuple[Repeat, Lifetime]] = []
+        self._add(nodes, 1, True)
+        self.names = layer_names(graph)
+        self.inputs = [port.buffer for port in graph.input_ports]
+        self.conditions = {region.condition.buffer for region, _ in self._regions if region.condition}
+        self.pinned = {*self.inputs, *graph.output_buffers, *self.conditions}  # These never live in L1.
+        self.constants = [buffer for buffer in self.readers if buffer.is_constant]
+        self.carried: set[Buffer] = set()  # Alive across the edge of a Repeat.
+        self.lifetimes = self._lifetimes()
+        every = [*self.constants, *self.lifetimes]
+        accumulators = [x.term.dtype.itemsize for x in self.layers if isinstance(x, Nest) and x.term is not None]
+        self.alignment = max([4, *accumulators, *(buffer.dtype.itemsize for buffer in every)])
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def aligned(self, size: int) -> int:
+        return -(-size // self.alignment) * self.alignment
+
+    def live_bytes(self, buffers: Sequence[Buffer]) -> Array:
+        """How much of `buffers` is alive at each position."""
+        changes = np.zeros(max(len(self), 1) + 1, np.int64)
+        for buffer in buffers:
+            changes[self.lifetimes[buffer].first] += self.aligned(buffer.nbytes)
+            changes[self.lifetimes[buffer].last + 1] -= self.aligned(buffer.nbytes)
+        return changes.cumsum()[:-1]
+
+    def _add(self, nodes: Sequence[Node], runs: int, certain: bool) -> None:
+        for node in nodes:
+            position = len(self.layers)
+            if isinstance(node, Repeat):
+                self._block += 1
+                self._add(node.body, runs * node.counter.limit, certain and node.condition is None)
+                self._block += 1
+                self._regions.append((node, Lifetime(position, len(self.layers) - 1)))
+                continue
+            self.layers.append(node)
+            self.runs.append(runs)
+            self.certain.append(certain)
+            self.blocks.append(self._block)
+            for uses, buffers in ((self.readers, read_buffers(node)), (self.writers, written_buffers(node))):
+                for buffer in dict.fromkeys(buffers):
+                    uses[buffer].append(position)
+
+    def _lifetimes(self) -> dict[Buffer, Lifetime]:
+        uses: dict[Buffer, list[int]] = defaultdict(list)
+        for buffer in self.inputs:
+            uses[buffer].append(-1)
+        for table in (self.writers, self.readers):
+            for buffer, positions in table.items():
+                uses[buffer] += positions
+        for buffer in self.graph.output_buffers:
+            uses[buffer].append(len(self))
+        for region, span in self._regions:  # Inner regions come first.
+            condition = [region.condition.buffer] if region.condition else []
+            for buffer in {*read_buffers(region), *written_buffers(region)}:
+                if buffer in condition or min(uses[buffer]) < span.first or max(uses[buffer]) > span.last:
+                    uses[buffer] += [span.first, span.last]
+                    self.carried.add(buffer)
+        end = max(len(self) - 1, 0)
+        return {
+            buffer: Lifetime(min(max(min(positions), 0), end), max(min(max(positions), end), 0))
+            for buffer, positions in uses.items()
+            if not buffer.is_constant
+        }
+
+
+def layer_names(graph: Graph) -> dict[Layer, str]:
+    """Short ids such as `conv3`. They count in the file's order, so that they are the same under any flags."""
+    seen: Counter[str] = Counter()
+    names = {}
+    for layer in layers(graph.nodes):
+        first = layer.source.op_types[0] if layer.source.op_types else "copy"
+        kind = "".join(letter for letter in first.lower() if letter.isascii() and letter.isalpha())[:12] or "op"
+        seen[kind] += 1
+        names[layer] = f"{kind}{seen[kind]}"
+    return names

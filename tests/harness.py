@@ -1,0 +1,50 @@
+"""Runs a model through the whole product, and checks that planned and counted traffic agree on the way."""
+
+import re
+import subprocess
+
+import tilec
+
+TRAFFIC = ("dma_bytes", "dma_commands", "l3_traffic_bytes")
+
+
+def _check_traffic(plan, counted):
+    planned = [plan.summary()[key] for key in TRAFFIC]
+    if all(plan.planned.timeline.certain):
+        assert counted == planned
+    else:  # A plan counts both sides of a branch, and a loop's greatest count.
+        assert all(done <= most for done, most in zip(counted, planned))
+
+
+def run_plan(plan, inputs):
+    """The outputs, from a run that delays each copy until its wait."""
+    run = plan.execute(inputs, strict=True)
+    _check_traffic(plan, [run.dma_bytes, run.dma_commands, run.l3_bytes])
+    return run.outputs
+
+
+def run_on_host(model, inputs, **flags):
+    return run_plan(tilec.plan(model, inputs=inputs, **flags), inputs)
+
+
+def make_run(folder, platform="host", *options):
+    command = ["make", "-s", "-C", str(folder), "run", f"PLATFORM={platform}", *options]
+    return subprocess.run(command, capture_output=True, text=True, timeout=1200, check=False)
+
+
+def printed_figures(text):
+    return {key: int(value) for key, value in re.findall(r"^([\w +]+): (\d+)$", text, re.MULTILINE)}
+
+
+def check_plan_as_c(plan, expected, folder, atol=0, platform="host", *options):
+    """Gives the figures that the self-test printed. With `expected` None, C must match the host."""
+    plan.emit(folder, expect=expected, atol=None if expected is None and not atol else atol)
+    done = make_run(folder, platform, *options)
+    assert done.returncode == 0 and "PASS" in done.stdout, (done.stdout + done.stderr)[-4000:]
+    figures = printed_figures(done.stdout)
+    _check_traffic(plan, [figures[key] for key in TRAFFIC])
+    return figures
+
+
+def check_as_c(model, inputs, expected, folder, atol=0, **flags):
+    return check_plan_as_c(tilec.plan(model, inputs=inputs, **flags), expected, folder, atol)

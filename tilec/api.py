@@ -1,0 +1,160 @@
+"""`tilec.plan`, and the Plan that it gives."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from tilec.carry import with_carries
+from tilec.figures import StageFigures, stage_figures, totals
+from tilec.flags import PlanningFlags, Request, read_flags
+from tilec.frontend.model_inputs import InputSettings
+from tilec.ir.errors import FitError, ModelError, TilecError
+from tilec.ir.graph import Graph
+from tilec.ir.schedule import Schedule
+from tilec.models import Model, ModelLike, named_arrays, open_model
+from tilec.planner.planning import Planned, plan_graph
+from tilec.reading import read_graph
+from tilec.samples import random_inputs
+from tilec.validate import validate
+
+if TYPE_CHECKING:
+    from tilec.host.executor import Executor, Run
+
+Progress = Callable[[str], None]
+_MAX_SPECIALISATIONS = 16
+
+
+def plan(model: ModelLike | Model, *, progress: Progress | None = None, **flags: Unpack[PlanningFlags]) -> Plan:
+    """Plan a model. Each planning flag is a keyword; `progress` is told what is going on."""
+    request, opened = read_flags(flags), open_model(model)
+    given = flags.get("inputs")
+    samples = {} if given is None else named_arrays(given, opened.input_names, "--inputs")
+    return _planned(opened, request, samples, progress or (lambda _: None))
+
+
+def model_graph(model: Model, request: Request, samples: Mapping[str, Any]) -> Graph:
+    try:
+        graph = read_graph(model.proto, InputSettings(samples, request.dims, request.shapes, request.types))
+    except ModelError as error:
+        raise ModelError("\n".join(f"{model.label}: {line}" for line in str(error).splitlines())) from None
+    # Copied, so that the plan notices if the caller later changes them in place.
+    static = {name: np.array(x) if isinstance(x, np.ndarray) else x for name, x in graph.static_inputs.items()}
+    return with_carries(replace(graph, static_inputs=static), request.carries)
+
+
+def _planned(model: Model, request: Request, samples: Mapping[str, Any], progress: Progress) -> Plan:
+    progress(f"reading {model.label}")
+    graph = model_graph(model, request, samples)
+    try:
+        planned = plan_graph(graph, replace(request.settings, progress=progress))
+    except FitError as error:
+        raise FitError(f"{model.label} does not fit: {error}", error.memory, error.needed_bytes) from None
+    return Plan(model, request, samples, planned, progress)
+
+
+class Plan:
+    """A validated schedule for one model. It is safe to run from several threads."""
+
+    def __init__(
+        self, model: Model, request: Request, samples: Mapping[str, Any], planned: Planned, progress: Progress
+    ) -> None:
+        settings = request.settings
+        validate(planned.schedule, settings.l1_bytes, settings.l2_bytes, settings.l3_bytes)
+        self.model, self.request, self.planned = model, request, planned
+        self.schedule: Schedule = planned.schedule
+        self.graph: Graph = planned.schedule.graph
+        self.notices: tuple[str, ...] = request.notices + self.graph.notices
+        self._samples, self._progress = samples, progress
+        self._specialised: list[Plan] = []
+        self._lock = threading.Lock()
+
+    @cached_property
+    def stages(self) -> list[StageFigures]:
+        return stage_figures(self.planned)
+
+    def summary(self) -> dict[str, Any]:
+        """What `tilec plan --json` prints."""
+        return {
+            "model": self.model.label,
+            **totals(self.planned, self.stages),
+            "stages": list(map(asdict, self.stages)),
+        }
+
+    def sample_inputs(self) -> dict[str, Any]:
+        """Those that it was planned with, and seeded random ones for the rest."""
+        return random_inputs(self.graph) | dict(self._samples)
+
+    def run(self, inputs: Mapping[str, Any] | None = None, threads: int = 1) -> dict[str, Any]:
+        """One inference on the host, through the schedule. Arrays go in and come out by ONNX name."""
+        return self.execute(inputs, threads).outputs
+
+    def execute(self, inputs: Mapping[str, Any] | None = None, threads: int = 1, *, strict: bool = False) -> Run:
+        """As `run`, with the counted traffic and the time. `strict` delays each copy until its wait, as a chip may."""
+        if not isinstance(inputs, dict):
+            inputs = self.sample_inputs() if inputs is None else named_arrays(inputs, self.model.input_names, "inputs")
+        if threads < 1:
+            raise TilecError(f"--threads: {threads} is too few; use 1 or more")
+        chosen = self.specialised(inputs) if self.graph.static_inputs else self
+        return chosen.executor.run(inputs, threads=threads, check=strict)
+
+    @cached_property
+    def executor(self) -> Executor:
+        from tilec.host.executor import Executor  # Numba takes a second to import.
+
+        return Executor(self.schedule, self._progress)
+
+    def specialised(self, inputs: Mapping[str, Any]) -> Plan:
+        """The plan for these values of the static inputs: this one, or one that is made and kept for them."""
+        with self._lock:
+            for candidate in (self, *self._specialised):
+                if all(_same(inputs.get(name, x), x) for name, x in candidate.graph.static_inputs.items()):
+                    return candidate
+            fresh = _planned(self.model, self.request, {**self.graph.static_inputs, **inputs}, self._progress)
+            self._specialised = [fresh, *self._specialised[:_MAX_SPECIALISATIONS]]
+            return fresh
+
+    def emit(
+        self,
+        folder: str | PathLike[str],
+        *,
+        expect: Mapping[str, Any] | str | PathLike[str] | None = None,
+        atol: float | None = None,
+        name: str = "network",
+        force: bool = False,
+    ) -> Path:
+        """Write the C project. Its self-test runs the sample inputs, and expects `expect` or else the host's outputs."""
+        from tilec.emit.folder import write_folder
+        from tilec.emit.project import Sample, check_prefix, project_files
+
+        check_prefix(name)
+        if atol is not None and not (math.isfinite(atol) and atol >= 0):
+            raise TilecError(f"--atol: {atol} is not a tolerance; use 0 or more")
+        if self.graph.host_only:
+            raise TilecError(f"{self.model.label} cannot be emitted: {self.graph.host_only[0]}; use `tilec run`")
+        inputs, names = self.sample_inputs(), list(self.graph.outputs)
+        if expect is None:
+            sample = Sample(inputs, self.run(inputs), atol)
+        else:
+            sample = Sample(inputs, named_arrays(expect, names, "--expect"), atol or 0.0)
+            if set(sample.outputs) != set(names):
+                raise TilecError(f"--expect: it holds {list(sample.outputs)}; key the arrays by the outputs {names}")
+        write_folder(Path(folder), project_files(self.schedule, name, sample), force)
+        return Path(folder)
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, dict) or isinstance(other, dict):
+        return bool(one == other)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_same, one, other))
+    one, other = np.asarray(one), np.asarray(other)
+    return one.shape == other.shape and bool(((one == other) | ((one != one) & (other != other))).all())

@@ -1,0 +1,1 @@
+"""Prints a schedule as a folder of C that builds on its own."""

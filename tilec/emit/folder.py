@@ -1,0 +1,60 @@
+"""Writes an emitted folder without losing anything of the user's."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from tilec.files import read_text, replacing
+from tilec.ir.errors import TilecError
+
+MANIFEST = "tilec-files.json"  # The hash of each file as tilec wrote it.
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes], force: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise TilecError(f"{folder} is a file; give a folder to emit into")
+    written = _manifest(folder, force)
+    digests = {name: _digest(content) for name, content in files.items()}
+    present = {name: _digest_of(folder / name) for name in {*files, *written} if (folder / name).exists()}
+    foreign = sorted(
+        name for name in files if name in present and present[name] not in (digests[name], written.get(name))
+    )
+    if foreign and not force:
+        raise TilecError(
+            f"{folder} holds {', '.join(foreign)}, which tilec did not write or which changed since; "
+            "emit elsewhere, or overwrite with --force"
+        )
+    manifest = json.dumps(dict(sorted(digests.items())), indent=1).encode() + b"\n"
+    with ExitStack() as drafts:  # No file is replaced until all are complete.
+        for name, content in {MANIFEST: manifest, **files}.items():
+            if name == MANIFEST or present.get(name) != digests[name]:
+                file = drafts.enter_context(replacing(folder / name))
+                file.write(content)
+                file.flush()
+    for name in written.keys() - files.keys():
+        if present.get(name) == written[name] and (folder / name).resolve().is_relative_to(folder.resolve()):
+            (folder / name).unlink()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _digest_of(path: Path) -> str:
+    try:
+        return _digest(path.read_bytes())
+    except OSError as error:
+        raise TilecError(f"{path} is in the way and cannot be read: {error.strerror}; emit elsewhere") from None
+
+
+def _manifest(folder: Path, force: bool) -> dict[str, str]:
+    if not (folder / MANIFEST).exists():
+        return {}
+    try:
+        return dict(json.loads(read_text(folder / MANIFEST)).items())
+    except (ValueError, AttributeError):
+        if force:
+            return {}
+        raise TilecError(f"{folder / MANIFEST} is damaged; emit elsewhere, or overwrite with --force") from None

@@ -1,0 +1,141 @@
+"""The files of an emitted folder."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from tilec.emit.expectation import Expectation, default_tolerance, expectation
+from tilec.emit.stage_text import StagePrinter
+from tilec.ir.dtypes import FLOAT32, INT32, Array
+from tilec.ir.errors import TilecError
+from tilec.ir.expr import Expr
+from tilec.ir.graph import Port, Ports
+from tilec.ir.ports import input_arrays
+from tilec.ir.schedule import Call, Memory, Schedule
+from tilec.kernels.chip import chip_kernel
+from tilec.kernels.chip.c_text import literal
+from tilec.kernels.chip.function import CFunction
+from tilec.kernels.images import image_size, write_constants
+
+_RUNTIME = Path(__file__).parent / "runtime"
+_ESCAPES = np.array([f"\\{byte:03o}".encode() for byte in range(256)])
+_BYTES_PER_LINE = 28
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What the self-test runs. Without `atol`, floats may differ by a little of their tensor's largest value."""
+
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+    atol: float | None
+
+
+def check_prefix(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name) or re.fullmatch(r"(tc|pi)(_.*)?", name, re.IGNORECASE):
+        raise TilecError(
+            f"--name: {name!r} cannot prefix C symbols; use up to 40 letters, digits and underscores, "
+            "starting with a letter and not with tc_ or pi_"
+        )
+
+
+def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, bytes]:
+    graph, target = schedule.graph, schedule.target
+    invocations = {
+        id(call): (call, chip_kernel(call, target.cluster)) for stage in schedule.stages for call in stage.calls
+    }
+    kernels: dict[CFunction, str] = {}
+    for _, invocation in invocations.values():
+        kernels.setdefault(invocation.kernel, f"{invocation.kernel.kind}_{len(kernels)}")
+
+    def bind(call: Call) -> tuple[str, Sequence[Expr], bool]:
+        invocation = invocations[id(call)][1]
+        return kernels[invocation.kernel], invocation.arguments, invocation.kernel.can_fail
+
+    printer = StagePrinter(bind)
+    sequence = printer.sequence(schedule.body)
+    images = {memory: np.zeros(image_size(schedule, memory), np.uint8) for memory in (Memory.WEIGHTS, Memory.L3)}
+    write_constants(schedule, invocations.values(), images)
+    checks = [
+        check for key, ports in graph.outputs.items() for check in _checks(key, ports, sample.outputs[key], sample)
+    ]
+    facts = {
+        "name": name,
+        "target": target,
+        "sizes": {memory.name: size for memory, size in schedule.sizes.items()},
+        "kernels": kernels,
+        "stages": printer.stages,
+        "sequence": sequence,
+        "counters": max(printer.counters.values(), default=-1) + 1,
+        "weights": images[Memory.WEIGHTS].tobytes(),
+        "l3_weight_bytes": images[Memory.L3].size,
+        "homes": schedule.homes,
+        "inputs": graph.input_ports,
+        "outputs": [port for port, _ in checks],
+        "samples": [array.tobytes() for _, array in input_arrays(graph, sample.inputs)],
+        "expectations": [expected for _, expected in checks],
+    }
+    templates = {
+        "Makefile": "Makefile",
+        "tc_config.h": "tc_config.h",
+        "main.c": "main.c",
+        f"{name}_api.h": "api.h",
+        f"{name}_kernels.h": "kernels.h",
+        f"{name}_schedule.c": "schedule.c",
+        f"{name}_weights.c": "weights.c",
+    }
+    environment = _environment()
+    files = {
+        file: environment.get_template(f"{source}.j2").render(facts).encode() for file, source in templates.items()
+    }
+    if images[Memory.L3].size:
+        files[f"{name}_weights.bin"] = images[Memory.L3].tobytes()
+    runtime = (path for path in sorted(_RUNTIME.rglob("*")) if path.is_file())
+    return files | {f"runtime/{path.relative_to(_RUNTIME).as_posix()}": path.read_bytes() for path in runtime}
+
+
+def _checks(name: str, ports: Ports, value: Any, sample: Sample) -> Iterator[tuple[Port, Expectation]]:
+    """Each output tensor, followed by the run-time counts of its axes."""
+    if isinstance(ports, list):
+        if len(value) != len(ports):
+            raise TilecError(f"--expect: output {name!r} must be a sequence of {len(ports)} tensors, not {len(value)}")
+        for item, item_value in zip(ports, value):
+            yield from _checks(name, item, item_value, sample)
+    elif isinstance(ports, Port):
+        array: Array = np.asarray(value)
+        atol = default_tolerance(ports.buffer.dtype, array) if sample.atol is None else sample.atol
+        yield ports, expectation(ports, array, atol)
+        for axis, buffer in ports.counts:
+            count = Port(f"{name}.shape[{axis}]", buffer, ())
+            yield count, expectation(count, np.asarray(array.shape[axis], INT32), 0)
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tilec.emit"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"c_string": c_string, "c_bytes": _c_bytes, "c_float": lambda x: literal(x, FLOAT32)}
+    return environment
+
+
+def c_string(text: str) -> str:
+    """A string literal that is also safe inside a comment: no `*`, no trigraph, no line break."""
+    escaped = re.sub(
+        rb"[^\w .,:;/+=<>()\[\]#-]", lambda match: bytes(_ESCAPES[match[0][0]]), text.encode(errors="replace")
+    )
+    return f'"{escaped.decode()}"'
+
+
+def _c_bytes(data: bytes) -> str:
+    """As string literals, which compile far faster than lists of numbers."""
+    text, width = _ESCAPES[np.frombuffer(data, np.uint8)].tobytes().decode(), 4 * _BYTES_PER_LINE
+    return "\n".join(f'    "{text[start : start + width]}"' for start in range(0, len(text) or 1, width))

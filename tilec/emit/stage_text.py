@@ -1,0 +1,143 @@
+"""Prints a schedule's stages as C functions."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from tilec.ir.expr import Expr, const
+from tilec.ir.schedule import TILE, Barrier, Call, Channel, Memory, Move, Rerun, Stage, Step, Wait
+from tilec.ir.transfers import Transfer, over_tiles, transfer
+from tilec.ir.view import Counter
+from tilec.kernels.chip.c_text import c_expression
+from tilec.kernels.legalise import legalise
+from tilec.kernels.site import pointer
+
+# Gives a call's function name, its arguments and whether it can fail.
+Binder = Callable[[Call], tuple[str, Sequence[Expr], bool]]
+
+
+def indented(opening: str, lines: Sequence[str]) -> list[str]:
+    return [f"{opening} {{", *(f"    {line}" for line in lines), "}"]
+
+
+class StagePrinter:
+    def __init__(self, bind: Binder) -> None:
+        self._bind = bind
+        self._bases = {Memory.L1: "l1", Memory.L2: "l2", Memory.WEIGHTS: "weights", Memory.L3: "l3"}
+        self.counters: dict[Counter, int] = {}
+        self.stages: list[tuple[Stage, list[str]]] = []
+
+    def sequence(self, items: Sequence[Stage | Rerun], depth: int = 0) -> list[str]:
+        """The lines that call each stage in turn. The stages' own lines are added to `stages`."""
+        lines = []
+        for item in items:
+            if isinstance(item, Stage):
+                lines.append(f"RUN_STAGE({len(self.stages)});")
+                self.stages.append((item, self._stage(item)))
+                continue
+            self.counters[item.counter] = depth
+            counter, test = f"state->counters[{depth}]", []
+            if item.condition:
+                flag = self._text(pointer(Memory.L2, item.condition.address(TILE)))
+                test = ["tc_barrier();", f"if (!*(volatile uint8_t *)({flag})) break;"]
+            opening = f"for ({counter} = 0; {counter} < {item.counter.limit}; {counter}++)"
+            lines += indented(opening, test + self.sequence(item.body, depth + 1))
+        return lines
+
+    def _text(self, expr: Expr) -> str:
+        def named(part: Expr) -> str | None:
+            if part.op == "pointer":
+                offset = part.args[0]
+                added = str(offset.value) if offset.is_constant and offset.value >= 0 else f"({self._text(offset)})"
+                return self._bases[part.value] if offset.equals(0) else f"({self._bases[part.value]} + {added})"
+            if part.op == "var" and isinstance(part.value, Counter):
+                return f"state->counters[{self.counters[part.value]}]"
+            return None
+
+        return c_expression(legalise(expr), named)
+
+    def _stage(self, stage: Stage) -> list[str]:
+        lines, opened = [], set[Channel]()
+        for steps, numbers in stage.parts:
+            part = self._steps(stage, steps, TILE if len(numbers) > 1 else const(numbers[0]), opened)
+            lines += indented(f"for (int32_t t = 0; t < {stage.tiles}; t++)", part) if len(numbers) > 1 else part
+        return lines
+
+    def _steps(self, stage: Stage, steps: Sequence[Step], t: Expr, opened: set[Channel]) -> list[str]:
+        """`opened` holds the channels that may have transfers under way, so that idle waits can be left out."""
+        live = [step for step in steps if not step.trigger.fires(t, stage.tiles).equals(False)]
+        if t is TILE:
+            opened |= {step.channel for step in live if isinstance(step, Move)}
+        lines: list[str] = []
+        begun = False
+        for first_core_only, run in groupby(live, lambda step: isinstance(step, Move | Wait)):
+            inner: list[str] = []
+            for condition, alike in groupby(run, lambda step: step.trigger.fires(t, stage.tiles)):
+                guarded: list[str] = []
+                for step in alike:
+                    if isinstance(step, Move):
+                        if step.channel == Channel.TILES and not begun:
+                            (guarded if condition.is_constant else inner).append("tc_dma_begin(&state->tiles);")
+                            begun = True
+                        elif step.channel == Channel.PREFETCH and not any("prefetch" in line for line in guarded):
+                            guarded.append("tc_dma_begin(&state->prefetch);")
+                        opened.add(step.channel)
+                        guarded += self._move(stage, step, t)
+                    elif isinstance(step, Wait):
+                        guarded += self._wait(step, opened, rolled=t is TILE)
+                    else:
+                        guarded.append("tc_barrier();" if isinstance(step, Barrier) else self._call(step, t))
+                inner += guarded if condition.is_constant else indented(f"if ({self._text(condition)})", guarded)
+            lines += indented("if (core == 0)", inner) if first_core_only and inner else inner
+        return lines
+
+    def _wait(self, wait: Wait, opened: set[Channel], rolled: bool) -> list[str]:
+        if wait.channel == Channel.TILES and wait.channel not in opened:
+            return []
+        if not rolled:
+            opened.discard(wait.channel)
+        function = "tc_l3_finish" if wait.channel >= Channel.L3_IN else "tc_dma_wait"
+        return [f"{function}(&state->{wait.channel.name.lower()});"]
+
+    def _call(self, call: Call, t: Expr) -> str:
+        name, arguments, can_fail = self._bind(call)
+        texts = [self._text(argument.substitute({TILE: t})) for argument in arguments]
+        text = f"{name}({', '.join(['core', *texts])})"
+        return f"if ({text}) status = TC_INDEX_OUT_OF_RANGE;" if can_fail else f"{text};"
+
+    def _move(self, stage: Stage, move: Move, t: Expr) -> list[str]:
+        copy = transfer(move, t)
+        near, far = copy.near, copy.far
+        indices = [Expr("var", near.dtype, value=f"p{depth}") for depth in range(len(copy.planes))]
+        plane = const(0)
+        for index, (count, stride) in zip(indices, copy.planes):
+            plane, far = plane * count + index, far + index * stride
+        near = near + plane * (copy.row_bytes * copy.rows)
+        ends = f"{self._text(pointer(move.near.memory, near))}, {self._text(pointer(move.far.memory, far))}"
+        handle, direction = f"&state->{move.channel.name.lower()}", "in" if move.inbound else "out"
+        row_bytes, rows, stride_text = map(self._text, (copy.row_bytes, copy.rows, copy.stride))
+        if move.far.memory == Memory.L3:
+            line = f"tc_l3_start({handle}, {int(move.inbound)}, {ends}, {row_bytes}, {rows}, {stride_text});"
+        elif not _is_one_command(stage, move, copy):
+            line = f"tc_dma_split({handle}, {int(move.inbound)}, {ends}, {row_bytes}, {rows}, {stride_text});"
+        elif copy.rows.equals(1):
+            line = f"tc_dma_{direction}({handle}, {ends}, {row_bytes});"
+        else:
+            total = self._text(copy.row_bytes * copy.rows)
+            line = f"tc_dma_{direction}_2d({handle}, {ends}, {total}, {row_bytes}, {stride_text});"
+        lines = [line]
+        for index, (count, _) in reversed(list(zip(indices, copy.planes))):
+            name = index.value
+            lines = indented(f"for (int32_t {name} = 0; {name} < ({self._text(count)}); {name}++)", lines)
+        return lines
+
+
+def _is_one_command(stage: Stage, move: Move, copy: Transfer) -> bool:
+    """Whether each 2-D copy of `move` is legal as it is: not empty, and within the limits."""
+    tiles = np.arange(stage.tiles)
+    if not (copy.row_bytes.is_constant and copy.rows.is_constant):
+        tiles = tiles[over_tiles(move.trigger.fires(TILE, stage.tiles), tiles) != 0]
+    row_bytes, rows = over_tiles(copy.row_bytes, tiles), over_tiles(copy.rows, tiles)
+    row_fits = copy.rows.equals(1) or (row_bytes <= move.max_row_bytes).all()
+    return bool(row_fits and ((row_bytes * rows > 0) & (row_bytes * rows <= move.max_bytes)).all())

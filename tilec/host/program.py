@@ -1,0 +1,140 @@
+"""Translates a schedule into instructions for `machine`. Its loops stay rolled."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from tilec.host.opcodes import Op, Register
+from tilec.ir.dtypes import Array, is_float
+from tilec.ir.expr import Expr, const, variable
+from tilec.ir.schedule import TILE, Call, Memory, Move, Rerun, Schedule, Stage, Step, Wait
+from tilec.ir.transfers import transfer
+from tilec.kernels.legalise import legalise
+from tilec.kernels.site import pointer
+
+
+class Program:
+    """`bind` gives a call's kernel address and arguments."""
+
+    def __init__(self, schedule: Schedule, bind: Callable[[Call], tuple[int, Sequence[Expr]]]) -> None:
+        self._bind = bind
+        self._code: list[list[int]] = []
+        self._registers = [0] * Register.FREE
+        self._registers[Register.DMA_LIMIT] = schedule.target.dma.max_bytes
+        self._addresses: list[tuple[int, Memory]] = [(Register.BASES + memory, memory) for memory in Memory]
+        self._fixed: dict[Expr, int] = {}
+        self._known: dict[Expr, int] = {}  # Computed on every path to here.
+        self.calls: list[Call] = []
+        self._items(schedule.body)
+        self.code: Array = np.array(self._code, np.int64).reshape(-1, 4)
+
+    def registers(self, arenas: dict[Memory, Array]) -> Array:
+        """A register file that points into `arenas`."""
+        registers = np.array(self._registers, np.int64)
+        bases = np.array([arenas[memory].ctypes.data for memory in Memory], np.int64)
+        numbers, memories = np.array(self._addresses).T
+        registers[numbers] += bases[memories]
+        registers[Register.ENDS : Register.ENDS + len(Memory)] = bases + [arenas[memory].size for memory in Memory]
+        return registers
+
+    def _items(self, items: Sequence[Stage | Rerun]) -> None:
+        for item in items:
+            if isinstance(item, Stage):
+                for steps, numbers in item.parts:
+                    with self._loop(TILE, len(numbers)):
+                        for step in steps:
+                            self._step(step, TILE if len(numbers) > 1 else const(numbers[0]), item.tiles)
+                continue
+            self._set(variable(item.counter), 0)
+            exit_jump = [Op.SKIP_UNLESS, 0, self._register(const(1)), 0]
+            with self._loop(variable(item.counter), item.counter.limit):
+                if item.condition:
+                    exit_jump[2] = self._new()
+                    address = self._register(pointer(item.condition.memory, item.condition.address(TILE)))
+                    self._code += [[Op.LOAD_FLAG, exit_jump[2], address, 0], exit_jump]
+                self._items(item.body)
+            exit_jump[1] = len(self._code)
+
+    def _step(self, step: Step, t: Expr, tiles: int) -> None:
+        with self._when(step.trigger.fires(t, tiles)) as possible:
+            if possible and isinstance(step, Wait):
+                self._code.append([Op.WAIT, step.channel, 0, 0])
+            elif possible and isinstance(step, Call):
+                address, arguments = self._bind(step)
+                record = self._record([address, *(argument.substitute({TILE: t}) for argument in arguments)])
+                self._code.append([Op.CALL, record, len(self.calls), 0])
+                self.calls.append(step)
+            elif possible and isinstance(step, Move):
+                copy, near, far = transfer(step, t), step.near.memory, step.far.memory
+                fields: list[Expr | int] = [pointer(near, copy.near), pointer(far, copy.far)]
+                fields += [copy.row_bytes, copy.rows, copy.stride, step.inbound, step.channel]
+                fields += [step.max_bytes, step.max_row_bytes, near, far, len(copy.planes)]
+                self._code.append([Op.MOVE, self._record([*fields, *(x for loop in copy.planes for x in loop)]), 0, 0])
+
+    @contextmanager
+    def _loop(self, counter: Expr, count: int) -> Iterator[None]:
+        if count > 1:
+            self._set(counter, 0)
+        start, self._known = len(self._code), {}
+        yield
+        self._known = {}
+        if count > 1:
+            self._code.append([Op.LOOP, start, self._register(counter), self._register(const(count))])
+
+    @contextmanager
+    def _when(self, condition: Expr) -> Iterator[bool]:
+        if condition.is_constant:
+            yield bool(condition.value)
+            return
+        jump = [Op.SKIP_UNLESS, 0, self._register(condition), 0]
+        self._code.append(jump)
+        known = dict(self._known)
+        yield True
+        jump[1], self._known = len(self._code), known
+
+    def _set(self, counter: Expr, value: int) -> None:
+        self._code.append([Op.ADD, self._register(counter), self._register(const(value)), self._register(const(0))])
+
+    def _new(self, value: int = 0) -> int:
+        self._registers.append(value)
+        return len(self._registers) - 1
+
+    def _record(self, fields: Sequence[Expr | int]) -> int:
+        """Consecutive registers that hold `fields`. Only those that change cost instructions."""
+        numbers = [self._new(0 if isinstance(field, Expr) else int(field)) for field in fields]
+        for number, field in zip(numbers, fields):
+            if isinstance(field, Expr) and (source := self._register(field, number)) != number:
+                self._code.append([Op.ADD, number, source, self._register(const(0))])
+        return numbers[0]
+
+    def _register(self, expr: Expr, wanted: int | None = None) -> int:
+        """Where `expr` is after the instructions so far: in `wanted`, if that costs nothing more."""
+        if expr in self._known:
+            return self._known[expr]
+        if expr.op == "var" or (expr.is_constant and wanted is None):
+            if expr not in self._fixed:
+                self._fixed[expr] = self._new(_word(expr) if expr.is_constant else 0)
+            return self._fixed[expr]
+        number = self._new() if wanted is None else wanted
+        if expr.is_constant:
+            self._registers[number] = _word(expr)
+        elif expr.op == "pointer" and expr.args[0].is_constant:
+            self._registers[number] = expr.args[0].value
+            self._addresses.append((number, expr.value))
+        else:
+            operands = [self._register(arg) for arg in expr.args]
+            if expr.op == "pointer":
+                self._code.append([Op.ADD, number, Register.BASES + expr.value, *operands])
+            else:
+                self._code.append([Op[expr.op.upper()], number, *operands])
+            self._known[expr] = number
+        return number
+
+
+def _word(constant: Expr) -> int:
+    """Its bits, in the low bytes of a signed 64-bit word."""
+    native = legalise(constant)
+    if is_float(native.dtype):
+        return int(np.asarray(native.value, native.dtype).view(f"i{native.dtype.itemsize}"))
+    return (int(native.value) + 2**63) % 2**64 - 2**63

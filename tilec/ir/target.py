@@ -1,0 +1,82 @@
+"""A chip, as its TOML file describes it. The built-in files explain each key."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from tilec.ir.errors import TilecError
+from tilec.ir.sizes import parse_size
+
+TARGET_FORMAT = 1
+
+
+def _size(value: Any) -> int:
+    try:
+        return parse_size(value, "size")
+    except TilecError as error:
+        raise ValueError(str(error).removeprefix("size: ")) from None
+
+
+Size = Annotated[int, BeforeValidator(_size)]
+Cycles = Annotated[float, Field(ge=0, le=1e7)]
+Rate = Annotated[float, Field(ge=1e-3, le=1e7)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Memory(_Table):
+    size: Size
+    reserved: Size
+
+    @property
+    def free_bytes(self) -> int:
+        return max(self.size - self.reserved, 0)
+
+
+class Link(_Table):
+    """A DMA engine between two levels."""
+
+    max_bytes: Annotated[Size, Field(ge=16)]
+    max_row_bytes: Annotated[Size, Field(ge=16)]
+    queue_depth: Annotated[int, Field(ge=1, le=1 << 20)]
+    bytes_per_cycle: Rate
+    latency_cycles: Cycles
+    command_cycles: Cycles
+    issue_cycles: Cycles
+    row_in_cycles: Cycles
+    row_out_cycles: Cycles
+
+
+class Cluster(_Table):
+    cores: Annotated[int, Field(ge=1, le=16)]
+    int8_macs_per_cycle: Rate
+    float_macs_per_cycle: Rate
+    stage_cycles: Cycles
+    tile_cycles: Cycles
+    call_cycles: Cycles
+    l2_access_cycles: Cycles
+
+
+class Engines(_Table):
+    """What computes. An accelerator will be a second table here."""
+
+    cluster: Cluster
+
+
+class Target(_Table):
+    format: Literal[1]
+    name: Annotated[str, Field(pattern=r"^[\w .+-]{1,64}$")]
+    runtime: Literal["siracusa", "gap9"]
+    clock_mhz: Rate
+    l1: Memory
+    l2: Memory
+    l3: Memory
+    dma: Link
+    l3_dma: Link
+    engines: Engines
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.engines.cluster

@@ -1,0 +1,34 @@
+"""The built-in targets, and the reading of target files."""
+
+import tomllib
+from importlib import resources
+from os import PathLike
+from pathlib import Path
+
+from tilec.files import parse_record, read_text
+from tilec.ir.errors import TilecError
+from tilec.ir.target import TARGET_FORMAT, Target
+
+
+def builtin_names() -> list[str]:
+    files = resources.files(__name__).iterdir()
+    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+
+
+def target_text(name: str | PathLike[str]) -> str:
+    key = str(name).strip().lower()
+    if key in builtin_names():
+        return resources.files(__name__).joinpath(f"{key}.toml").read_text("utf-8")
+    if not key.endswith(".toml") and not Path(name).is_file():
+        raise TilecError(f"--target: {str(name)!r} is unknown; use {', '.join(builtin_names())} or a .toml file")
+    return read_text(Path(name))
+
+
+def load_target(name: str | PathLike[str] | Target) -> Target:
+    if isinstance(name, Target):
+        return name
+    try:
+        table = tomllib.loads(target_text(name))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise TilecError(f"{name} is not valid TOML: {error}; start from `tilec targets siracusa`") from None
+    return parse_record(Target, table, str(name), TARGET_FORMAT)
