@@ -1,4 +1,4 @@
-"""float32 exp, tanh and erf as plain arithmetic: vectors on the host, no library call on the chip, the same bits on both.
+"""float32 exp, tanh and erf as plain arithmetic: vectors on the host, no library call on the chip, equal bits on both.
 
 Each is within a few units in the last place. exp gives 0 below 2.4e-38.
 """

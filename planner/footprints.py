@@ -1,4 +1,4 @@
-"""Tile extents, bytes and transfer times, for many candidate tile sizes at once. Each array has one item per candidate."""
+"""Tile extents, bytes and transfer times, for many tile sizes at once. Each array has one item per candidate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -131,7 +131,7 @@ class Plan:
         name: str = "network",
         force: bool = False,
     ) -> Path:
-        """Write the C project. Its self-test runs the sample inputs, and expects `expect` or else the host's outputs."""
+        """Write the C project. Its self-test runs the sample inputs, and expects `expect` or the host's outputs."""
         from tilec.emit.folder import write_folder
         from tilec.emit.project import Sample, check_prefix, project_files
 

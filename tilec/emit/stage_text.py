@@ -1,12 +1,15 @@
 """Prints a schedule's stages as C functions."""
 
-from collections.abc import Callable, Sequence
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 
 from tilec.ir.expr import Expr, const
-from tilec.ir.schedule import TILE, Barrier, Call, Channel, Memory, Move, Rerun, Stage, Step, Wait
+from tilec.ir.schedule import TILE, Barrier, Call, Channel, Memory, Move, Rerun, Span, Stage, Step, Wait
 from tilec.ir.transfers import Transfer, over_tiles, transfer
 from tilec.ir.view import Counter
 from tilec.kernels.chip.c_text import c_expression
@@ -27,6 +30,7 @@ class StagePrinter:
         self._bases = {Memory.L1: "l1", Memory.L2: "l2", Memory.WEIGHTS: "weights", Memory.L3: "l3"}
         self.counters: dict[Counter, int] = {}
         self.stages: list[tuple[Stage, list[str]]] = []
+        self._locals: dict[Expr, str] = {}
 
     def sequence(self, items: Sequence[Stage | Rerun], depth: int = 0) -> list[str]:
         """The lines that call each stage in turn. The stages' own lines are added to `stages`."""
@@ -45,8 +49,27 @@ class StagePrinter:
             lines += indented(opening, test + self.sequence(item.body, depth + 1))
         return lines
 
+    def _with_locals(self, axes: Mapping[str, Span], tile: Expr, write: Callable[[], list[str]]) -> list[str]:
+        """The lines of `write`, in a block that first names the tile's place and size along `axes`."""
+        digits = dict.fromkeys(digit for span in axes.values() for digit, _ in span.terms)
+        wanted = [(f"tile{number}", digit.at(tile)) for number, digit in enumerate(digits)]
+        for axis, span in axes.items():
+            wanted += [(f"{axis}_start", span.start(tile)), (f"{axis}_count", span.extent(tile))]
+        definitions = {}
+        for name, value in wanted:
+            if value.args and value not in self._locals:
+                definitions[name] = f"const int32_t {name} = {self._text(value)};"
+                self._locals[value] = name
+        lines = body = write()
+        self._locals = {}
+        for name, definition in reversed(definitions.items()):
+            lines = [definition, *lines] if any(re.search(rf"\b{name}\b", line) for line in lines) else lines
+        return body if lines is body else ["{", *(f"    {line}" for line in lines), "}"]
+
     def _text(self, expr: Expr) -> str:
         def named(part: Expr) -> str | None:
+            if part in self._locals:
+                return self._locals[part]
             if part.op == "pointer":
                 offset = part.args[0]
                 added = str(offset.value) if offset.is_constant and offset.value >= 0 else f"({self._text(offset)})"
@@ -83,11 +106,14 @@ class StagePrinter:
                         elif step.channel == Channel.PREFETCH and not any("prefetch" in line for line in guarded):
                             guarded.append("tc_dma_begin(&state->prefetch);")
                         opened.add(step.channel)
-                        guarded += self._move(stage, step, t)
+                        axes = {f"axis{axis}": span for axis, span in enumerate(step.near.box)}
+                        guarded += self._with_locals(axes, step.tile_number(t), partial(self._move, stage, step, t))
                     elif isinstance(step, Wait):
                         guarded += self._wait(step, opened, rolled=t is TILE)
+                    elif isinstance(step, Barrier):
+                        guarded.append("tc_barrier();")
                     else:
-                        guarded.append("tc_barrier();" if isinstance(step, Barrier) else self._call(step, t))
+                        guarded += self._with_locals(_call_axes(step), t, partial(self._call, step, t))
                 inner += guarded if condition.is_constant else indented(f"if ({self._text(condition)})", guarded)
             lines += indented("if (core == 0)", inner) if first_core_only and inner else inner
         return lines
@@ -100,11 +126,12 @@ class StagePrinter:
         function = "tc_l3_finish" if wait.channel >= Channel.L3_IN else "tc_dma_wait"
         return [f"{function}(&state->{wait.channel.name.lower()});"]
 
-    def _call(self, call: Call, t: Expr) -> str:
+    def _call(self, call: Call, t: Expr) -> list[str]:
         name, arguments, can_fail = self._bind(call)
         texts = [self._text(argument.substitute({TILE: t})) for argument in arguments]
         text = f"{name}({', '.join(['core', *texts])})"
-        return f"if ({text}) status = TC_INDEX_OUT_OF_RANGE;" if can_fail else f"{text};"
+        line = f"if ({text}) status = TC_INDEX_OUT_OF_RANGE;" if can_fail else f"{text};"
+        return textwrap.wrap(line, 104, subsequent_indent=" " * 8, break_long_words=False, break_on_hyphens=False)
 
     def _move(self, stage: Stage, move: Move, t: Expr) -> list[str]:
         copy = transfer(move, t)
@@ -131,6 +158,16 @@ class StagePrinter:
             name = index.value
             lines = indented(f"for (int32_t {name} = 0; {name} < ({self._text(count)}); {name}++)", lines)
         return lines
+
+
+def _call_axes(call: Call) -> dict[str, Span]:
+    """The call's loops, then the axes of its tiles."""
+    names = [loop.name for loop in call.layer.loops]
+    plain = len(set(names)) == len(names) and all(re.fullmatch(r"[a-z][a-z0-9]*", name) for name in names)
+    axes = {name if plain else f"loop{number}": span for number, (name, span) in enumerate(zip(names, call.ranges))}
+    return axes | {
+        f"in{n}_axis{axis}": span for n, tile in enumerate(call.inputs) for axis, span in enumerate(tile.box)
+    }
 
 
 def _is_one_command(stage: Stage, move: Move, copy: Transfer) -> bool:
