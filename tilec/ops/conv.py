@@ -30,8 +30,8 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    windows = Sliding(kernel_shape, strides, dilations, pads, auto_pad).windows(x.shape, w.shape)
-    x, windows = absorb_padding(x, windows, 0)
+    sliding = Sliding(kernel_shape, strides, dilations, pads, auto_pad)
+    x, windows = absorb_padding(x, sliding.windows(x.shape, w.shape), 0)
     return linear(lambda w, bias: biased(convolve(x, w, windows, groups=group), bias), w, bias, 0)
 
 

@@ -61,7 +61,7 @@ def _static(scale: Tensor, zero_point: Tensor) -> Quantizer | None:
 
 
 def _to_float_format(steps: Tensor, zero_point: Tensor, saturate: bool) -> Tensor:
-    dtype, limit = zero_point.dtype, float(ml_dtypes.finfo(zero_point.dtype).max)
+    dtype, limit = zero_point.dtype, float(ml_dtypes.finfo(zero_point.dtype).max)  # type: ignore[no-untyped-call]
     shifted = steps if zero_point.expr.equals(0) else steps + zero_point.cast(FLOAT32)
     return (clamp(shifted, -limit, limit) if saturate else shifted).cast(dtype)
 

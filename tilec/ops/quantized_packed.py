@@ -41,7 +41,7 @@ class _Blocks:
         """Fields of `bits`: each `run` of bytes gives its lowest fields first, then the next ones."""
         runs = self.unsigned(start, count).reshape((-1, count // run, 1, run))
         shifts = constant(np.arange(0, 8, bits).reshape(-1, 1), INT32)
-        return ((runs >> shifts) & (2**bits - 1)).reshape((-1, count * 8 // bits))
+        return ((runs >> shifts) & ((1 << bits) - 1)).reshape((-1, count * 8 // bits))
 
     def trits(self, start: int, count: int, digits: int) -> Tensor:
         """Each byte is a fraction of 256 in base 3."""
