@@ -31,7 +31,7 @@ def decode(bits: Expr, dtype: DType) -> Expr:
     if dtype == _POWERS_OF_TWO:
         return where(equal(code, 255), _QUIET_NAN, maximum(code << _FRACTION_BITS, _LEAST_POWER)).bitcast(FLOAT32)
     info = float_info(dtype)
-    sign_bit = 1 << (info.bits - 1)
+    sign_bit: int = 1 << (info.bits - 1)
     size = code & (sign_bit - 1)
     normal = (size << (_FRACTION_BITS - info.nmant)) + _rebias(dtype)
     subnormal = (size.cast(FLOAT32) * float(info.smallest_subnormal)).bitcast(INT32)
@@ -43,7 +43,7 @@ def decode(bits: Expr, dtype: DType) -> Expr:
         result = where(equal(size, overflow), _INFINITY, result)
     if overflow == sign_bit:  # NaN takes the place of negative zero.
         result = where(equal(code, sign_bit), _QUIET_NAN, result)
-    return (result | ((code & sign_bit) << (32 - info.bits))).bitcast(FLOAT32)
+    return (result | ((code & sign_bit) << (32 - int(info.bits)))).bitcast(FLOAT32)
 
 
 def encode(value: Expr, dtype: DType) -> Expr:

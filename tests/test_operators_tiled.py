@@ -12,14 +12,17 @@ from tests.calls import (
     Fixed,
     by_onnxruntime,
     by_reference,
-    check_on_host_and_as_c,
+    assert_outputs,
     floats,
     integers,
     model_of,
 )
+import tilec
+from tests.harness import check_plan_as_c, run_plan
 from tilec.ops.quantized_packed import FORMATS
 
 L1 = "2k"
+WHOLE_TENSORS = ("Unique", "NonZero", "NonMaxSuppression")
 X, Y = floats(3, 13, 29), floats(13, 1)
 POSITIVE, UNIT = floats(3, 13, 29, low=0.1), floats(3, 13, 29, low=-0.9, high=0.9)
 WHOLE, DIVISORS = integers(3, 13, 29, low=-99, high=99, dtype=np.int32), integers(29, low=1, dtype=np.int32) * 2 - 9
@@ -90,15 +93,15 @@ def newest():
 def packed():
     for name, (elements, size, _) in FORMATS.items():
         # The masks keep every scale finite.
-        blocks = integers(7, size, high=256, dtype=np.uint8) & np.resize(np.uint8([0xFF, 0xBF]), size)
+        blocks = integers(37, size, high=256, dtype=np.uint8) & np.resize(np.uint8([0xFF, 0xBF]), size)
         blocks[:, 0] &= 0x7F
-        yield Call("DequantizePacked", blocks.ravel(), format=name, shape=[7, elements])
+        yield Call("DequantizePacked", blocks.ravel(), format=name, shape=[37, elements])
 
 
 def shapes():
     yield from (Call("Transpose", X, perm=[2, 0, 1]), Call("Expand", Y, [3, 1, 29]), Call("Tile", X[0], [2, 3]))
     yield from (Call("Concat", X, UNIT, X[:, :5], axis=1), Call("Split", X, [11, 18], axis=2, outputs=2))
-    yield from (Call("Slice", X, [-1, 2], [-99, 99], [2, 1], [-2, 3]), Call("Reshape", X, [0, -1, 13]))
+    yield from (Call("Slice", X, [-1, 2], [-99, 99], [2, 1], [-1, 2]), Call("Reshape", X, [0, -1, 13]))
     yield from (Call("DepthToSpace", floats(1, 12, 7, 11), blocksize=2, mode=mode) for mode in ("DCR", "CRD"))
     yield from (Call("SpaceToDepth", floats(1, 5, 14, 22), blocksize=2), Call("Trilu", X, np.array(2), upper=0))
     yield Call("CenterCropPad", X, [7, 37], axes=[1, 2])
@@ -113,14 +116,14 @@ def reductions():
 
 
 def indexing():
-    yield from (Call("Gather", X, integers(5, 2, low=-13, high=13), axis=1), Call("Gather", X, [28, 0, 3], axis=2))
+    yield from (Call("Gather", X, integers(5, 2, low=-13, high=13), axis=1), Call("Gather", X, [28, 0, 3] * 7, axis=2))
     yield Call("GatherElements", X, integers(3, 11, 29, low=-13, high=13), axis=1)
     yield Call("GatherND", X, integers(3, 7, 1, low=-13, high=13), batch_dims=1)
     yield Call("OneHot", integers(7, 11, low=-13, high=15), 13, [0.5, 2.0], axis=1)
     yield Call("ReverseSequence", X, np.int64([13, 1, 7]), batch_axis=0, time_axis=1)
     for reduction in ("add", "mul", "max", "min"):
         yield Call("ScatterElements", X, integers(3, 5, 29, low=-3), floats(3, 5, 29), axis=1, reduction=reduction)
-    yield Call("ScatterElements", X, integers(3, 2, 1), floats(3, 2, 1), axis=2)
+    yield Call("ScatterElements", floats(101, 3, 4), integers(101, 2, 1, high=4), floats(101, 2, 1), axis=2)
     yield Call("ScatterND", X, np.int64([[0, 1], [2, -1], [1, 1]]), floats(3, 29))
     yield Call("ScatterND", X, integers(7, 1, high=3), floats(7, 13, 29), reduction="add")
 
@@ -191,7 +194,7 @@ def sampling():
 
 
 def boxes():
-    image, rois = floats(2, 7, 7, 9), np.float32([[0.5, 1, 14, 9], [-4, 3, 6, 17], [5, 5, 5.5, 6]])
+    image, rois = floats(2, 67, 3, 4), np.float32([[0.5, 1, 6, 4], [-4, 3, 5, 11], [3, 3, 3.5, 4]])
     for mode, shift, ratio in (("avg", "half_pixel", 0), ("max", "half_pixel", 2), ("avg", "output_half_pixel", 3)):
         attributes = {"mode": mode, "coordinate_transformation_mode": shift, "sampling_ratio": ratio}
         yield Call("RoiAlign", image, rois, np.int64([1, 0, 1]), output_height=3, spatial_scale=0.5, **attributes)
@@ -222,4 +225,11 @@ FAMILIES = [unary, activations, binary, small_integers, shapes, reductions, inde
     + [pytest.param(old_opset, 9, by_onnxruntime, id="old_opset")],
 )
 def test_family_matches_its_oracle_in_ragged_tiles(family, opset, oracle, tmp_path):
-    check_on_host_and_as_c(*model_of(list(family()), opset), tmp_path, oracle, l1=L1)
+    model, inputs = model_of(list(family()), opset)
+    expected = dict(zip((info.name for info in model.graph.output), oracle(model, inputs)))
+    plan = tilec.plan(model, inputs=inputs, l1=L1)
+    computed = {layer.node for stage in plan.stages for layer in stage.layers if layer.node}
+    tiled = {layer.node for stage in plan.stages for layer in stage.layers if stage.tiles > 1}
+    assert {node for node in computed - tiled if not node.startswith(WHOLE_TENSORS)} == set()
+    assert_outputs(run_plan(plan, inputs), expected)
+    check_plan_as_c(plan, expected, tmp_path, atol=1e-4)
