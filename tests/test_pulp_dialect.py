@@ -29,6 +29,12 @@ def test_golden_case(case, l1, tmp_path):
         check_as_c(model, case.inputs, case.outputs, tmp_path, atol=case.atol, **flags)
 
 
+@pytest.mark.parametrize("case", parameters("pulp", lambda name: "MLPerf" in name or name.endswith("INT8-microLlama1")))
+def test_golden_model_computes_in_32_bits(case):
+    graph = read_graph(onnx.load(case.model), InputSettings(samples=case.inputs))
+    assert max(part.dtype.itemsize for layer in graph.nodes for part in layer.result.walk()) == 4
+
+
 def int8(*shape):
     return integers(*shape, low=-128, high=128)
 
@@ -85,6 +91,8 @@ def test_worked_examples(tmp_path):
     steep = int8(7, 61)
     pairs = [
         (node("RequantShift", [[-6, -2, 2, 6, 600]], 1, 0, div=4, **BYTE), [-1, 0, 1, 2, 127]),
+        (node("RequantShift", [steep], 4, 1, div=4, **BYTE), steep),
+        (node("RequantShift", [steep], -8, 7, div=4, **BYTE), requantize(steep, -8, 7, 4)),
         (node("iSoftmax", [steep], log2=1, **exponential), softmax(steep, log2=1)),
         (node("ITAMax", [[100, 60, 0, -100]], n_levels=256), [155, 77, 19, 2]),
         (node("ITAPartialMax", [[0, -100, 100, 60]], n_levels=256, group_width=2), [9, 1, 77, 38]),

@@ -202,7 +202,7 @@ def _compact(parameter: Tensor, rank: int) -> Tensor:
     for axis, extent in enumerate(parameter.shape):
         if extent > 1 and not any(view.strides[axis] for view in views_in(parameter.expr)):
             parameter = parameter.slice(axis, 0, 1)
-    if not parameter.is_constant or parameter.size <= 1:
+    if not (parameter.is_constant and parameter.size):
         return parameter
     array = parameter.value
     for axis in range(rank):

@@ -8,7 +8,7 @@ import onnx
 
 from tilec.frontend.builder import current
 from tilec.frontend.registry import ANY_DOMAIN, NodeInfo, op
-from tilec.frontend.tensor import Tensor, as_integer, constant
+from tilec.frontend.tensor import Tensor, as_integer
 from tilec.ir.arithmetic import clamp, sqrt
 from tilec.ir.dtypes import FLOAT32, INT32, INT64, narrowest
 from tilec.ir.errors import ModelError
@@ -34,12 +34,18 @@ def integer_operator(name: str, *, where: Selector | None = None, limits: str = 
     def register(function: Lowering) -> Lowering:
         @wraps(function)
         def on_integers(*inputs: Tensor | None, **attributes: Any) -> Any:
-            return function(*(None if x is None else as_integer(x) for x in inputs), **attributes)
+            return function(*(None if x is None else _narrowed(x) for x in inputs), **attributes)
 
         dialect(name, where and (lambda node: where(node.attributes, node.input_count)), limits)(on_integers)
         return function
 
     return register
+
+
+def _narrowed(x: Tensor) -> Tensor:
+    """A constant's declared type says nothing here, and int64 would spread through the arithmetic."""
+    x = as_integer(x)
+    return x.cast(narrowest(*x.bounds)) if x.is_constant and x.size else x
 
 
 def is_integer_node(node: onnx.NodeProto) -> bool:
@@ -83,7 +89,7 @@ def holding(x: Tensor, size: int) -> Tensor:
 
 def within(x: Tensor, low: int, high: int) -> Tensor:
     """An int32 that is known to lie in a range, which lets it be stored narrowly."""
-    return clamp(x.cast(INT32), constant(low), constant(high))
+    return clamp(x.cast(INT32), low, high)
 
 
 def isqrt(x: Tensor) -> Tensor:

@@ -46,6 +46,12 @@ def gelu(x: Tensor, *, node: NodeInfo, approximate: Literal["none", "tanh"] = "n
     return apply_standard("Gelu", _NEWEST, [x], {"approximate": approximate})
 
 
+@op("HardSwish", when=lambda node: node.opset < 14 and not node.attributes)
+def hard_swish(x: Tensor, *, node: NodeInfo) -> Any:
+    read_loosely(node, "it is newer than the file's opset")
+    return apply_standard("HardSwish", _NEWEST, [x])
+
+
 @op("LayerNormalization", when=_older_than(17))
 def old_layer_normalization(
     x: Tensor,

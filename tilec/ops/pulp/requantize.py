@@ -9,7 +9,7 @@ from tilec.frontend.primitives import matmul
 from tilec.frontend.registry import convert_attribute
 from tilec.frontend.tensor import Tensor, broadcast_shape, constant
 from tilec.ir.arithmetic import clamp
-from tilec.ir.dtypes import INT32
+from tilec.ir.dtypes import INT32, INT64
 from tilec.ir.errors import ModelError
 from tilec.ops.conv import conv, per_channel
 from tilec.ops.matmul import gemm
@@ -27,11 +27,16 @@ class Requantizer:
     rounds: bool = True
 
     def lazily(self, x: Tensor, mul: Tensor, add: Tensor) -> Tensor:
-        x, bias = _split_bias(x.cast(INT32))
-        factor = _aligned(mul, x).cast(INT32)
-        offset = bias * factor + _aligned(add, x).cast(INT32) + ((1 << self.shift) // 2 if self.rounds else 0)
         low = -(self.levels // 2) if self.signed else 0
-        return clamp((x * factor + offset) >> self.shift, low, low + self.levels - 1)
+        high, shift, (rest, bias) = low + self.levels - 1, self.shift, _split_bias(x.cast(INT32))
+        factor = _aligned(mul, x).cast(INT32)
+        offset = bias * factor + _aligned(add, x).cast(INT32) + ((1 << shift) // 2 if self.rounds else 0)
+        if factor.is_constant and not (factor.value.astype(INT64) % (1 << shift)).any():  # A whole gain needs no shift.
+            factor, offset, shift = factor >> shift, offset >> shift, 0
+        y = (rest * factor + offset) >> shift
+        if y.expr is x.cast(INT32).expr and low <= x.bounds[0] and x.bounds[1] <= high:
+            return x
+        return clamp(y, low, high)
 
     def __call__(self, x: Tensor, mul: Tensor, add: Tensor) -> Tensor:
         return self.lazily(x, mul, add).stored()
@@ -43,7 +48,7 @@ def _split_bias(x: Tensor) -> tuple[Tensor, Tensor]:
         for rest, bias in (x.expr.args, x.expr.args[::-1]):
             if all(view.buffer.is_constant and not view.steps for view in views_in(bias)):
                 return Tensor(rest, x.shape, INT32, x._source.op_types), Tensor(bias, x.shape)
-    return x, constant(0)
+    return x, constant(0, INT32)
 
 
 def _aligned(parameter: Tensor, x: Tensor) -> Tensor:
