@@ -33,6 +33,14 @@ def plan_graph(graph: Graph, settings: Settings) -> Planned:
     return _Planner(Timeline(graph, ordered(graph.nodes, set(graph.output_buffers))), settings).plan()
 
 
+def placed(timeline: Timeline, choice: Choice, in_l3: frozenset[Buffer], settings: Settings, l1_bytes: int) -> Planned:
+    """Give everything in `choice` its offset. The result may still be too large."""
+    layout = Layout(timeline, choice, in_l3, settings.target)
+    for memory, enough in ((Memory.L1, l1_bytes), (Memory.L2, 0), (Memory.L3, MAX_MEMORY_BYTES)):
+        layout.place(memory, enough, _PLACEMENT_SECONDS * settings.effort)
+    return Planned(write_schedule(timeline, choice, layout, settings.target), timeline, choice, l1_bytes)
+
+
 class _Planner:
     def __init__(self, timeline: Timeline, settings: Settings) -> None:
         self._timeline, self._settings = timeline, settings
@@ -104,19 +112,17 @@ class _Planner:
         arena = l2_bytes - sum(timeline.aligned(buffer.nbytes) for buffer in timeline.constants if buffer not in in_l3)
         if timeline.live_bytes([b for b in timeline.lifetimes if b in timeline.pinned - in_l3]).max() > 2 * arena:
             return None
-        room, seconds = Room(self._l1_bytes, arena, in_l3), _PLACEMENT_SECONDS * settings.effort
+        room = Room(self._l1_bytes, arena, in_l3)
         # The solver counts live bytes. Where they cannot be packed without gaps, it is asked again for fewer.
         for attempt in range(_PLACEMENT_ATTEMPTS):
             choice = self._choose(room, least_l2)
             if choice is None:
                 return None
-            layout = Layout(timeline, choice, in_l3, settings.target)
-            l1_excess = layout.place(Memory.L1, self._l1_bytes, seconds) - self._l1_bytes
-            l2_excess = layout.place(Memory.L2, 0, seconds) - arena if l1_excess <= 0 else 0
+            planned = placed(timeline, choice, in_l3, settings, self._l1_bytes)
+            l1_excess = planned.schedule.sizes[Memory.L1] - self._l1_bytes
+            l2_excess = planned.schedule.sizes[Memory.L2] - arena
             if l1_excess <= 0 and l2_excess <= 0:
-                layout.place(Memory.L3, MAX_MEMORY_BYTES, seconds)
-                schedule = write_schedule(timeline, choice, layout, settings.target)
-                return Planned(schedule, timeline, choice, self._l1_bytes)
+                return planned
             if l1_excess > 0:
                 floor = max(self._lister.least_l1_bytes(group, in_l3) for group in self._lister.singles)
                 step = max(l1_excess, self._l1_bytes // 50 << attempt)

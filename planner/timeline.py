@@ -1,5 +1,6 @@
 """The layers in the order they run, and when each buffer is alive. A position is an index into that order."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -100,7 +101,8 @@ def layer_names(graph: Graph) -> dict[Layer, str]:
     names = {}
     for layer in layers(graph.nodes):
         first = layer.source.op_types[0] if layer.source.op_types else "copy"
-        kind = "".join(letter for letter in first.lower() if letter.isascii() and letter.isalpha())[:12] or "op"
+        words = re.findall("[A-Z]+[a-z]*|[a-z]+", first)
+        kind = "".join(words if len("".join(words)) <= 10 else [word[:3] for word in words[-3:]]).lower() or "op"
         seen[kind] += 1
         names[layer] = f"{kind}{seen[kind]}"
     return names

@@ -10,16 +10,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilec import backend
-    from tilec.api import Plan, plan
+    from tilec.api import Plan, load_plan, plan
     from tilec.frontend.registry import op
     from tilec.frontend.tensor import Tensor
     from tilec.ir.errors import FitError, IndexRangeError, ModelError, TilecError
 
-__all__ = ["FitError", "IndexRangeError", "ModelError", "Plan", "Tensor", "TilecError", "backend", "op", "plan"]
+__all__ = [
+    "FitError",
+    "IndexRangeError",
+    "ModelError",
+    "Plan",
+    "Tensor",
+    "TilecError",
+    "backend",
+    "load_plan",
+    "op",
+    "plan",
+]
 
 # Loaded on first use, so that `tilec --help` waits for none of them.
 _HOMES = {
     "plan": "api",
+    "load_plan": "api",
     "Plan": "api",
     "op": "frontend.registry",
     "Tensor": "frontend.tensor",

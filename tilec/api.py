@@ -17,10 +17,11 @@ from tilec.carry import with_carries
 from tilec.figures import StageFigures, stage_figures, totals
 from tilec.flags import PlanningFlags, Request, read_flags
 from tilec.frontend.model_inputs import InputSettings
-from tilec.ir.errors import FitError, ModelError, TilecError
+from tilec.ir.errors import FitError, ModelError, ScheduleError, TilecError
 from tilec.ir.graph import Graph
 from tilec.ir.schedule import Schedule
 from tilec.models import Model, ModelLike, named_arrays, open_model
+from tilec.plan_file import read_plan_file, write_plan_file
 from tilec.planner.planning import Planned, plan_graph
 from tilec.reading import read_graph
 from tilec.samples import random_inputs
@@ -39,6 +40,23 @@ def plan(model: ModelLike | Model, *, progress: Progress | None = None, **flags:
     given = flags.get("inputs")
     samples = {} if given is None else named_arrays(given, opened.input_names, "--inputs")
     return _planned(opened, request, samples, progress or (lambda _: None))
+
+
+def load_plan(path: str | PathLike[str], *, inputs: Any = None, progress: Progress | None = None) -> Plan:
+    """Open a saved plan. `inputs` become its sample inputs."""
+    saved, progress = read_plan_file(Path(path)), progress or (lambda _: None)
+    model, request = saved.open_model(), saved.request()
+    samples = {} if inputs is None else named_arrays(inputs, model.input_names, "--inputs")
+    graph = replace(model_graph(model, request, saved.stand_ins()), notices=())
+    try:
+        planned = saved.replay(graph, request.settings)
+        if planned is None:
+            notice = f"{path} comes from a tilec that splits this model into other layers; planned again with its flags"
+            request = replace(request, notices=(notice,))
+            planned = plan_graph(graph, request.settings)
+        return Plan(model, request, samples, planned, progress)
+    except (ScheduleError, FitError) as error:
+        raise TilecError(f"{path} is no longer a valid plan: {error}; undo the edit, or plan the model again") from None
 
 
 def model_graph(model: Model, request: Request, samples: Mapping[str, Any]) -> Graph:
@@ -122,6 +140,10 @@ class Plan:
             self._specialised = [fresh, *self._specialised[:_MAX_SPECIALISATIONS]]
             return fresh
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a plan file, which `load_plan`, `tilec run` and `tilec emit` take in place of the model."""
+        write_plan_file(Path(path), self.model, self.request, self.planned)
+
     def emit(
         self,
         folder: str | PathLike[str],
@@ -141,6 +163,9 @@ class Plan:
         if self.graph.host_only:
             raise TilecError(f"{self.model.label} cannot be emitted: {self.graph.host_only[0]}; use `tilec run`")
         inputs, names = self.sample_inputs(), list(self.graph.outputs)
+        if self.specialised(inputs) is not self:
+            static = ", ".join(map(repr, self.graph.static_inputs))
+            raise TilecError(f"--inputs: the plan was made for other values of {static}; plan again with these inputs")
         if expect is None:
             sample = Sample(inputs, self.run(inputs), atol)
         else:

@@ -22,6 +22,7 @@ class LayerFigures:
     dtype: str
     extents: dict[str, int]
     tile: dict[str, int]
+    reductions: tuple[str, ...]
     notes: tuple[str, ...]
 
 
@@ -89,6 +90,7 @@ def _layers(stage: Stage, option: Option) -> list[LayerFigures]:
             call.layer.outputs[0].dtype.name,
             {loop.name: loop.extent for loop in call.layer.loops},
             {loop.name: span.max_extent for loop, span in zip(call.layer.loops, call.ranges)},
+            tuple(loop.name for loop in call.layer.loops if loop.reduces),
             notes(call.layer),
         )
         for call in stage.calls
@@ -133,3 +135,11 @@ def totals(planned: Planned, stages: list[StageFigures]) -> dict[str, Any]:
         "solver_status": "optimal" if planned.choice.proven else "feasible",
         "solver_gap": round(planned.choice.gap, 6),
     }
+
+
+def tile_text(layer: LayerFigures) -> str:
+    """As `--tile` takes it. A reduction is named only if it is split."""
+    shown = {
+        axis: size for axis, size in layer.tile.items() if axis not in layer.reductions or size < layer.extents[axis]
+    }
+    return ",".join(f"{axis}={size}" for axis, size in (shown or layer.tile).items()) or "-"

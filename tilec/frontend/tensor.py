@@ -245,8 +245,8 @@ class Tensor(Arithmetic):
         narrow = builder.exact_integers and is_integer(self.dtype)
         view = builder.allocate(narrowest(*self.bounds) if narrow else self.dtype, self.shape, order)
         view.buffer.bounds = self.bounds if narrow else None
-        view.buffer.name = self._source.output_name
-        source = replace(self._source, op_types=self._source.op_types or ("Copy",))
+        source = self._source if self._source.op_types else replace(builder.source, op_types=("Copy",), notes=())
+        view.buffer.name = source.output_name
         builder.add(Draft(source, view, self.expr), self._region)
         return view
 

@@ -1,0 +1,160 @@
+"""A plan as the decisions that were made, by name, and the way back from them to the same schedule."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from tilec.ir.errors import ScheduleError
+from tilec.ir.graph import Graph, Layer, Node, Repeat, dependencies, layers
+from tilec.ir.limits import MAX_TILES
+from tilec.ir.view import Buffer
+from tilec.planner.groups import Group, fused_groups, single
+from tilec.planner.options import Option, Tiling, overwritable
+from tilec.planner.planning import Planned, placed
+from tilec.planner.scoring import Scorer, Style
+from tilec.planner.settings import Settings
+from tilec.planner.solver import Choice
+from tilec.planner.timeline import Timeline
+
+Place = Literal["l1", "l2", "l3", "l2-direct"]
+
+
+class Decision(BaseModel):
+    """For one stage. `operands` says where each of its inputs and outputs lives, in the order of first use."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    layers: list[str]
+    tile: dict[str, PositiveInt]  # From the outermost tile loop to the innermost.
+    buffering: Literal["single", "double"]
+    operands: list[Place]
+    l2_tile: tuple[int, PositiveInt] = (-1, 1)
+    scratch: bool = True
+    prefetch: bool = False
+    in_place: int | None = None  # The operand whose place the output takes.
+
+
+def layer_keys(graph: Graph) -> dict[Layer, str]:
+    """The ONNX tensor that each layer leads to, numbered where several layers lead to one."""
+    seen: Counter[str] = Counter()
+    keys = {}
+    for layer in layers(graph.nodes):
+        seen[layer.source.output_name] += 1
+        keys[layer] = f"{layer.source.output_name}#{seen[layer.source.output_name]}"
+    return keys
+
+
+def fingerprint(graph: Graph) -> str:
+    """Changes if a model is lowered to other layers than those that decisions were made for."""
+    facts = [
+        (key, [(x.name, x.extent) for x in layer.loops], [(x.view.shape, x.dtype.name) for x in layer.inputs])
+        for layer, key in layer_keys(graph).items()
+    ]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def decisions(planned: Planned) -> Iterator[Decision]:
+    keys = layer_keys(planned.schedule.graph)
+    for option in planned.choice.options:
+        group, tiling, style = option.group, option.tiling, option.tiling.style
+        places: dict[int, Place] = {
+            **dict.fromkeys(style.direct, "l2-direct"),
+            **dict.fromkeys(style.in_l3, "l3"),
+            **dict.fromkeys(style.resident, "l1"),
+        }
+        buffers = [stream.buffer for stream in group.streams]
+        yield Decision(
+            layers=[keys[planned.timeline.layers[member.position]] for member in group.members],
+            tile={group.loops[loop].name: tiling.sizes[loop] for loop in style.order},
+            buffering="double" if style.double else "single",
+            operands=[places.get(number, "l2") for number in range(len(buffers))],
+            l2_tile=style.cut,
+            scratch=tiling.has_scratch,
+            prefetch=option.prefetched,
+            in_place=buffers.index(option.overwrites) if option.overwrites else None,
+        )
+
+
+def replay(graph: Graph, stages: Sequence[Decision], settings: Settings, inputs_in_l3: set[Buffer]) -> Planned:
+    """Raises ScheduleError, naming the stage, for decisions that cannot be carried out."""
+    keys, listed = layer_keys(graph), [key for stage in stages for key in stage.layers]
+    for key in (Counter(listed) - Counter(keys.values())) + (Counter(keys.values()) - Counter(listed)):
+        raise ScheduleError(f"the layer {key!r} must be one of the model's, and be in exactly one stage")
+    rank = {key: number for number, key in enumerate(listed)}
+    timeline = Timeline(graph, _reordered(graph.nodes, {layer: rank[key] for layer, key in keys.items()}))
+    options, levels, last = [], dict.fromkeys(inputs_in_l3, "l3"), -1
+    for number, stage in enumerate(stages):
+        try:
+            _require(bool(stage.layers), "it has no layers")
+            last += len(stage.layers)
+            found = [keys[layer] for layer in timeline.layers[last + 1 - len(stage.layers) : last + 1]]
+            _require(found == stage.layers, "its layers cannot run at this point")
+            options.append(_option(timeline, last, stage, settings))
+            for stream, place in zip(options[-1].group.streams, stage.operands):
+                name, level = stream.buffer.name, place[:2]
+                _require(levels.setdefault(stream.buffer, level) == level, f"{name!r} is elsewhere in another stage")
+                may_stay = not (stream.buffer.is_constant or stream.buffer in timeline.pinned)
+                _require(level != "l1" or may_stay, f"{name!r} cannot stay in L1")
+                _require(level == "l2" or stream.buffer not in timeline.conditions, f"{name!r} must be in L2")
+        except ScheduleError as error:
+            raise ScheduleError(f"stages.{number}: {error}") from None
+    in_l3 = frozenset(buffer for buffer, level in levels.items() if level == "l3")
+    return placed(timeline, Choice(tuple(options)), in_l3, settings, settings.l1_bytes or 0)
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise ScheduleError(fault)
+
+
+def _reordered(nodes: Sequence[Node], rank: dict[Layer, int]) -> tuple[Node, ...]:
+    def place(node: Node) -> int:
+        return min(rank[layer] for layer in layers([node]))
+
+    _require(all(place(a) < place(b) for a, b in dependencies(nodes).edges), "a stage runs before one that it needs")
+    ordered = sorted(nodes, key=place)
+    return tuple(replace(x, body=_reordered(x.body, rank)) if isinstance(x, Repeat) else x for x in ordered)
+
+
+def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) -> Option:
+    groups = [single(timeline, last), *(fused_groups(timeline, last) if len(stage.layers) > 1 else [])]
+    _require(len(stage.layers) <= len(groups), "its layers cannot be fused")
+    group = groups[len(stage.layers) - 1]
+    names = [loop.name for loop in group.loops]
+    _require(sorted(stage.tile) == sorted(names), f"its tile needs exactly the axes {', '.join(names)}")
+    _require(all(stage.tile[loop.name] <= loop.extent for loop in group.loops), "its tile is larger than the layer")
+    _require(len(stage.operands) == len(group.streams), f"it has {len(group.streams)} operands")
+    sizes, style = tuple(stage.tile[name] for name in names), _style(group, stage)
+    column = np.array(sizes, np.int64).reshape(-1, 1)
+    scorer = Scorer(group, column, np.array([stage.scratch]), settings.target, timeline.alignment)
+    _require(scorer.footprints.tiles[0] <= MAX_TILES, f"it has more than {MAX_TILES:,} tiles")
+    overwrites = None
+    if stage.in_place is not None:
+        _require(0 <= stage.in_place < len(group.streams), "in_place is no operand of it")
+        overwrites, place = group.streams[stage.in_place].buffer, stage.operands[stage.in_place][:2]
+        alike = place == stage.operands[-1][:2] != "l3"
+        _require(alike and overwrites in overwritable(timeline, group), "it cannot run in place")
+    follows = group.first > 0 and timeline.blocks[group.first - 1] == timeline.blocks[group.first]
+    _require(follows or not stage.prefetch, "no stage before it can prefetch")
+    cost = scorer.costs(style).pick(0)
+    _require(cost.l2_bytes < 2**31, "l2_tile does not hold a whole number of tiles")
+    return Option(group, Tiling(sizes, style, stage.scratch, cost), stage.prefetch, overwrites)
+
+
+def _style(group: Group, stage: Decision) -> Style:
+    names = [loop.name for loop in group.loops]
+    order = tuple(map(names.index, stage.tile))
+    reduces = [group.loops[loop].reduces for loop in order]
+    _require(reduces == sorted(reduces), "its reduction axes must come last")
+    _require(-1 <= stage.l2_tile[0] < len(order) and stage.l2_tile[1] < 2**20, "l2_tile is outside its tile loops")
+    _require(stage.l2_tile[0] >= 0 or stage.l2_tile[1] == 1, "l2_tile is outside its tile loops")
+    resident, direct, in_l3 = (
+        frozenset(number for number, place in enumerate(stage.operands) if place == wanted)
+        for wanted in ("l1", "l2-direct", "l3")
+    )
+    return Style(order, stage.buffering == "double", resident, direct, in_l3, stage.l2_tile)

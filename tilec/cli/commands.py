@@ -1,0 +1,149 @@
+"""`tilec plan`, `run`, `emit`, `ops` and `targets`."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import tilec
+from tilec.cli.options import Json, flag_name, with_planning_flags
+from tilec.cli.terminal import notify, print_table, progress, say, shortened
+from tilec.ir.errors import TilecError
+
+if TYPE_CHECKING:
+    from tilec.api import Plan
+
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file, or demo:resnet8 and the like.")]
+PlanArgument = Annotated[str, typer.Argument(metavar="MODEL|PLAN", help="An ONNX file, demo:NAME, or a saved plan.")]
+
+
+def open_plan(source: str, flags: dict[str, Any], show: Callable[[str], None]) -> "Plan":
+    if not source.lower().endswith(".json"):
+        return tilec.plan(source, progress=show, **flags)
+    for name in flags.keys() - {"inputs"}:
+        raise TilecError(f"{flag_name(name)} cannot change the saved plan {source}; give the model instead")
+    return tilec.load_plan(source, inputs=flags.get("inputs"), progress=show)
+
+
+def protect(outputs: list[Path | None], inputs: list[Any]) -> None:
+    """Refuse to write over a file that this command reads."""
+    read = {Path(path).resolve() for path in inputs if path}
+    for path in outputs:
+        if path and path.resolve() in read:
+            raise TilecError(f"{path} is also an input of this command; write to another file")
+
+
+@with_planning_flags
+def plan(
+    model: ModelArgument,
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="Save the plan as JSON.")] = None,
+    as_json: Json = False,
+    *,
+    flags: dict[str, Any],
+) -> None:
+    """Choose tiles and memory offsets, and print the plan."""
+    from tilec.cli.plan_table import print_plan
+
+    protect([output], [model, flags.get("inputs"), flags.get("target")])
+    with progress() as show:
+        planned = open_plan(model, flags, show)
+    notify(planned.notices)
+    if output:
+        planned.save(output)
+    print(json.dumps(planned.summary())) if as_json else print_plan(planned)
+
+
+@with_planning_flags
+def run(
+    model: PlanArgument,
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="Save the outputs as .npz.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Compare with onnxruntime or the untiled evaluator.")] = False,
+    threads: Annotated[int, typer.Option(min=1, help="Spread the work over this many threads.")] = 1,
+    as_json: Json = False,
+    *,
+    flags: dict[str, Any],
+) -> None:
+    """Execute the schedule on this machine, tile by tile."""
+    from tilec.cli.run_report import flat_arrays, print_run
+    from tilec.files import write_arrays
+
+    protect([output], [model, flags.get("inputs"), flags.get("target")])
+    with progress() as show:
+        planned = open_plan(model, flags, show)
+        inputs = planned.sample_inputs()
+        done, verdict = planned.execute(inputs, threads), None
+        if check:
+            from tilec.check import check as checked
+
+            show("checking")
+            verdict = checked(planned, inputs, planned.execute(inputs, strict=True).outputs)
+    notify(planned.notices)
+    notify([] if "inputs" in flags else ["the inputs are seeded random values; give real ones with --inputs"])
+    if output:
+        write_arrays(output, flat_arrays(done.outputs))
+    print_run(planned, done, verdict, as_json)
+    raise typer.Exit(1 if verdict and not verdict.passed else 0)
+
+
+@with_planning_flags
+def emit(
+    model: PlanArgument,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.")],
+    expect: Annotated[Path | None, typer.Option(help="Outputs for the self-test (.npz). Default: the host's.")] = None,
+    atol: Annotated[float | None, typer.Option(help="The self-test's absolute tolerance.")] = None,
+    name: Annotated[str, typer.Option(metavar="PREFIX", help="The prefix of every C symbol.")] = "network",
+    force: Annotated[bool, typer.Option("--force", help="Overwrite files that are not tilec's, or edited.")] = False,
+    *,
+    flags: dict[str, Any],
+) -> None:
+    """Write the schedule as a C project with a self-test."""
+    from tilec.cli.plan_table import print_totals
+
+    if expect and "inputs" not in flags:
+        notify(["--expect without --inputs: the self-test runs on seeded random inputs"])
+    with progress() as show:
+        planned = open_plan(model, flags, show)
+        planned.emit(output, expect=expect, atol=atol, name=name, force=force)
+    notify(planned.notices)
+    print_totals(planned)
+    say(f"Next    make -C {output} run PLATFORM=host    (or qemu, gvsoc, pmsis)")
+
+
+def ops(model: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None, as_json: Json = False) -> None:
+    """List the operators, or those that a model uses and whether each is supported."""
+    from tilec.models import open_model
+    from tilec.support import model_support, operator_rows
+
+    if model is None:
+        known = operator_rows()
+        if as_json:
+            return print(json.dumps({"operators": list(map(asdict, known))}))
+        rows = [(x.name, shortened(x.domain, 13), x.opsets, x.host, x.c, x.tiled, x.limits) for x in known]
+        return print_table(("operator", "domain", "opsets", "host", "C", "tiled", "limits"), rows, wrap=("limits",))
+    used = model_support(open_model(model).proto)
+    if as_json:
+        print(json.dumps({"operators": list(map(asdict, used))}))
+    else:
+        verdicts = ["no" if not x.supported else "host only" if x.host_only else "yes" for x in used]
+        table = [(shortened(x.name, 30), x.nodes, verdict, x.note) for x, verdict in zip(used, verdicts)]
+        print_table(("operator", "nodes", "supported", "note"), table, right=("nodes",), wrap=("note",))
+    raise typer.Exit(0 if all(row.supported for row in used) else 2)
+
+
+def targets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+    """List the built-in targets, or print one as TOML to copy and edit."""
+    from tilec.ir.sizes import format_size
+    from tilec.targets import builtin_names, load_target, target_text
+
+    if name is not None:
+        load_target(name)
+        return print(target_text(name), end="")
+    rows = [
+        (x.name, x.cluster.cores, f"{x.clock_mhz:g}", *(format_size(level.free_bytes) for level in (x.l1, x.l2, x.l3)))
+        for x in map(load_target, builtin_names())
+    ]
+    headers = ("target", "cores", "MHz", "free L1", "free L2", "free L3")
+    return print_table(headers, rows, right=headers[1:])

@@ -1,0 +1,47 @@
+"""A plan, as `tilec plan` prints it."""
+
+from tilec.api import Plan
+from tilec.cli.terminal import print_table, say, shortened, terminal_width
+from tilec.figures import tile_text
+
+_NARROW = 110  # Below this many columns, there is no room for operators and tensor names.
+
+
+def print_plan(plan: Plan) -> None:
+    summary, spare = plan.summary(), terminal_width() - _NARROW
+    rows: list[list[object]] = []
+    for stage in plan.stages:
+        for layer in stage.layers:
+            tiles = f"{stage.tiles:,}" if stage.runs == 1 else f"{stage.runs}x{stage.tiles}"
+            figures: list[object] = [tiles, stage.buffering, stage.output_in, stage.l1_bytes, stage.dma_bytes]
+            figures += [stage.cycles, stage.limited_by]
+            if layer is not stage.layers[-1]:
+                figures = ["", "fused", *[""] * 5]
+            named = [shortened("+".join(layer.ops), 18), shortened(layer.output, 12 + spare)] if spare >= 0 else []
+            rows.append([layer.id + "*" * bool(layer.notes), tile_text(layer).replace(",", " "), *figures, *named])
+    headers = ["layer", "tile", "tiles", "buffer", "to", "L1", "DMA", "cycles", "limit"]
+    headers += ["ops", "output"] * (spare >= 0)
+    footer = ["total", "", "", "", "", summary["l1_bytes"], summary["dma_bytes"], summary["cycles"], "", "", ""]
+    print_table(headers, rows, right=("tiles", "L1", "DMA", "cycles"), wrap=("tile", "output"), footer=footer)
+    say()
+    noted: dict[str, list[str]] = {}
+    for layer in (layer for stage in plan.stages for layer in stage.layers):
+        for note in layer.notes:
+            noted.setdefault(note, []).append(layer.id)
+    for note, ids in noted.items():
+        say(f"* {', '.join(ids[:4])}{', ...' if len(ids) > 4 else ''}: {note}")
+    print_totals(plan)
+
+
+def print_totals(plan: Plan) -> None:
+    summary, target = plan.summary(), plan.schedule.target
+    say(f"L1      {summary['l1_bytes']:,} of {plan.planned.l1_bytes:,} bytes")
+    say(f"L2      {summary['l2_bytes']:,} bytes of arena, {summary['l2_weight_bytes']:,} of weights")
+    if summary["l3_bytes"]:
+        say(f"L3      {summary['l3_bytes']:,} bytes; {summary['l3_traffic_bytes']:,} moved per inference")
+    say(f"DMA     {summary['dma_bytes']:,} bytes in {summary['dma_commands']:,} commands")
+    ratio = f"; {summary['cycles'] / summary['cycles_bound']:.2f}x the bound" if summary["cycles_bound"] else ""
+    clock = f"{summary['milliseconds']:.3g} ms on {target.name} at {target.clock_mhz:g} MHz"
+    say(f"Cycles  {summary['cycles']:,} predicted: {clock}{ratio}")
+    gap = f"within {100 * summary['solver_gap']:.2g}% of the best of its candidates; --effort searches longer"
+    say(f"Solver  {'proven best of its candidates' if summary['solver_status'] == 'optimal' else gap}")

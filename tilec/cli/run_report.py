@@ -1,0 +1,59 @@
+"""What `tilec run` prints and saves."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilec.api import Plan
+from tilec.cli.terminal import print_table, say, shortened
+from tilec.host.executor import Run
+from tilec.ir.dtypes import Array, compute_type, is_text
+
+if TYPE_CHECKING:
+    from tilec.check import Verdict
+
+
+def flat_arrays(outputs: Mapping[Any, Any], prefix: str = "") -> dict[str, Array]:
+    """What an .npz can hold: a sequence's items as `name.0`, `name.1`, and formats that NumPy lacks widened."""
+    arrays = {}
+    for name, value in outputs.items():
+        if isinstance(value, list | dict):
+            arrays |= flat_arrays(value if isinstance(value, dict) else dict(enumerate(value)), f"{prefix}{name}.")
+        elif value is not None:
+            array = np.asarray(value)
+            wide = str if is_text(array.dtype) else array.dtype if array.dtype == "f2" else compute_type(array.dtype)
+            arrays[f"{prefix}{name}"] = array.astype(wide)
+    return arrays
+
+
+def print_run(plan: Plan, run: Run, verdict: "Verdict | None", as_json: bool) -> None:
+    summary = plan.summary()
+    if as_json:
+        summary |= {"counted_dma_bytes": run.dma_bytes, "host_seconds": run.seconds}
+        if verdict:
+            error = verdict.largest_error if math.isfinite(verdict.largest_error) else None
+            summary["check"] = asdict(verdict) | {"largest_error": error}
+        print(json.dumps(summary))
+        return
+    rows = [
+        (shortened(name, 24), array.dtype, "x".join(map(str, array.shape)) or "scalar", _first_values(array))
+        for name, array in flat_arrays(run.outputs).items()
+    ]
+    print_table(("output", "type", "shape", "values"), rows, wrap=("values",))
+    say()
+    say(f"Host    {1000 * run.seconds:.3g} ms measured; {run.dma_bytes:,} DMA bytes counted")
+    say(f"Chip    {summary['cycles']:,} cycles predicted: {summary['milliseconds']:.3g} ms on {summary['target']}")
+    if verdict:
+        outcome = "passed" if verdict.passed else "FAILED"
+        say(f"Check   {outcome} against {verdict.oracle}; largest error {verdict.largest_error:.3g}")
+        if verdict.first_difference:
+            say(f"        The first to differ is {verdict.first_difference}")
+
+
+def _first_values(array: Array) -> str:
+    shown = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in array.ravel()[:4].tolist()]
+    return " ".join(shown + ["..."] * (array.size > 4))
