@@ -7,9 +7,10 @@ import numpy as np
 import onnx
 import pytest
 
+import tilec
 from tests.calls import Call, Fixed, floats, integers, model_of, parsed
 from tests.cases import parameters
-from tests.harness import check_as_c, run_on_host
+from tests.harness import check_as_c, check_plan_as_c, run_on_host, run_plan
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import ModelError, TilecError
 from tilec.ir.evaluate import evaluate
@@ -23,10 +24,10 @@ EVERY_BUILD = bool(os.environ.get("TILEC_EVERY_BUILD"))
 @pytest.mark.parametrize("case", parameters("pulp"))
 def test_golden_case(case, l1, tmp_path):
     """By default only the integer cases are also built as C; TILEC_EVERY_BUILD=1 builds all, at both sizes."""
-    model, flags = onnx.load(case.model), {"l1": l1, "l2": "256M", "input_type": case.input_types}
-    case.check(run_on_host(model, case.inputs, **flags))
+    plan = tilec.plan(case.model, inputs=case.inputs, input_type=case.input_types, l1=l1)
+    case.check(run_plan(plan, case.inputs))
     if EVERY_BUILD or case.atol == 0:
-        check_as_c(model, case.inputs, case.outputs, tmp_path, atol=case.atol, **flags)
+        check_plan_as_c(plan, case.outputs, tmp_path, case.atol)
 
 
 @pytest.mark.parametrize("case", parameters("pulp", lambda name: "MLPerf" in name or name.endswith("INT8-microLlama1")))

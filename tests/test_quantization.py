@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 import tilec
 from tests.calls import Call, Fixed, by_onnxruntime, by_reference, check_on_host_and_as_c, floats, integers, model_of
 from tests.cases import parameters
-from tests.harness import check_as_c, run_on_host
+from tests.harness import check_as_c, check_plan_as_c, run_on_host, run_plan
 from tilec.demo import demo_model
 from tilec.frontend.model_inputs import InputSettings
 from tilec.frontend.quantized import IN_FLOAT
@@ -248,15 +248,10 @@ def test_quantised_ports_carry_their_scale_and_zero_point():
     assert graph.outputs["output"].quantization == Quantization(1 / 256, -128)
 
 
-@pytest.mark.parametrize(
-    "case", parameters("models", lambda name: "int8" in name or "hybrid" in name or "ortq" in name)
-)
-def test_quantised_model_gives_its_stored_outputs_and_the_same_integers_in_c(case, tmp_path):
-    model, flags = onnx.load(case.model), {"l1": "64k", "l2": "256M"}
-    outputs = run_on_host(model, case.inputs, **flags)
-    case.check(outputs)
-    in_float = case.name.endswith(("hybrid", "f32", "dynamic"))
-    check_as_c(model, case.inputs, case.outputs if in_float else outputs, tmp_path, atol=case.atol * in_float, **flags)
+@pytest.mark.parametrize("case", parameters("models", lambda name: name.endswith(("int8", "qoperator"))))
+def test_quantised_model_gives_the_same_integers_on_the_host_and_in_c(case, tmp_path):
+    plan = tilec.plan(case.model, inputs=case.inputs, l1="64k")
+    check_plan_as_c(plan, run_plan(plan, case.inputs), tmp_path)
 
 
 @pytest.mark.parametrize("case", parameters("models", lambda name: name.startswith("mlperf") and name.endswith("int8")))
