@@ -64,6 +64,7 @@ def _traits(cases: list[NodeCase]) -> dict[str, Any]:
             graphs += [] if case.is_expanded else [read_graph(case.model, InputSettings(samples=case.inputs))]
         except TilecError:
             continue  # It is listed among the failures.
+    graphs = [graph for graph in graphs if not graph.host_only] or graphs
     made = [layer for graph in graphs for layer in layers(graph.nodes) if layer.source.op_types != ("Copy",)]
     copies = any(graph.nodes and graph.input_ports for graph in graphs)
     batches = [bool(layer.loops) for layer in made if isinstance(layer, Routine) and layer.outputs[0].view.size > 1]

@@ -89,6 +89,52 @@ def test_a_specialised_graph_refuses_data_of_another_size(text):
         evaluate(graph, {"x": X - 0.2})
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Unsqueeze (rows, zero)",
+        "y = ReduceSum <keepdims = 0> (rows, one)",
+        "y = Slice (rows, one, nine, one)",
+        "a, y = Split <axis = 1, num_outputs = 2> (rows)",
+        "y = Concat <axis = -1> (rows, rows)",
+        "s = Constant <value_ints = [1, -1, 29]> () y = Reshape (rows, s)",
+        "y = Gather <axis = 1> (rows, nine)",
+        "a = Transpose (found) y = GatherND (x, a)",
+        "a = Sub (found, nine) b = Mul (a, a) c = Mod (b, nine) y = Gather <axis = 1> (x, c)",
+    ],
+)
+def test_a_count_passes_through_without_specialising(nodes):
+    model = parsed(f"""g (float[23,29] x, bool[23] keep) => (float[] y)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] nine = {{9}}> {{
+        rows = Compress <axis = 0> (x, keep)
+        found = NonZero (keep)
+        {nodes}
+    }}""")
+    graph = graph_of(model)
+    for keep in (X[:, 0] > 0, X[:, 1] > -1):
+        assert_outputs(evaluate(graph, {"x": X, "keep": keep}), expected(model, x=X, keep=keep))
+
+
+def test_a_loop_of_no_trips_gives_its_initial_state():
+    text = WHILE.replace("TRIPS", "trips").replace("go =", "trips = Constant <value_int = 0> ()\ngo =")
+    assert_outputs(run_on_host(parsed(text), {"x": X}), {"y": X, "peaks": np.zeros(0, np.float32)})
+
+
+def test_a_sequence_built_in_a_loop_becomes_a_tensor(tmp_path):
+    model = parsed("""g (float[23,29] x) => (float[29,3] y) <int64 trips = {3}, bool go = {1}> {
+        none = SequenceEmpty ()
+        rows = Loop (trips, go, none) <body = b (int64 i, bool c, seq(float[29]) old) => (bool d, seq(float[29]) new) {
+            d = Identity (c)
+            row = Gather (x, i)
+            new = SequenceInsert (old, row)
+        }>
+        maybe = Optional (rows)
+        items = OptionalGetElement (maybe)
+        y = ConcatFromSequence <axis = 1, new_axis = 1> (items)
+    }""")
+    check_on_host_and_as_c(model, {"x": X}, tmp_path)
+
+
 def test_a_loop_that_outruns_its_capacity_is_an_error():
     with pytest.raises(IndexRangeError, match="Loop"):
         run_on_host(parsed(WHILE.replace("TRIPS", '""')), {"x": X * 0})

@@ -5,19 +5,19 @@ from itertools import product
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
+import tilec
 from tests.calls import (
     Call,
     Fixed,
+    assert_outputs,
     by_onnxruntime,
     by_reference,
-    assert_outputs,
     floats,
     integers,
     model_of,
 )
-import tilec
 from tests.harness import check_plan_as_c, run_plan
 from tilec.ops.quantized_packed import FORMATS
 
@@ -84,6 +84,22 @@ def newest():
     yield Call("Binarizer", X, domain="ai.onnx.ml", threshold=0.5)
     yield Call("ArrayFeatureExtractor", X[0].T.repeat(3, 0), integers(11), domain="ai.onnx.ml")
     yield Call("LabelEncoder", integers(701), domain="ai.onnx.ml", keys_int64s=[1, 4], values_floats=[0.5, 2.0])
+    yield Call(
+        "TreeEnsemble",
+        floats(331, 2),
+        domain="ai.onnx.ml",
+        n_targets=2,
+        tree_roots=[0, 1],
+        nodes_featureids=[0, 1],
+        nodes_modes=numpy_helper.from_array(np.uint8([0, 3])),
+        nodes_splits=numpy_helper.from_array(np.float32([0.5, -0.5])),
+        nodes_trueleafs=[0, 1],
+        nodes_truenodeids=[1, 0],
+        nodes_falseleafs=[1, 1],
+        nodes_falsenodeids=[1, 2],
+        leaf_targetids=[0, 1, 1],
+        leaf_weights=numpy_helper.from_array(np.float32([1, 2, 4])),
+    )
     optimiser = {"domain": "ai.onnx.preview.training", "norm_coefficient": 0.01}
     yield Call("Adagrad", 0.1, 2, X, UNIT, POSITIVE, outputs=2, **optimiser)
     yield Call("Adam", 0.1, 2, X, Y, UNIT, Y, UNIT, Y, POSITIVE, abs(Y), outputs=6, **optimiser)

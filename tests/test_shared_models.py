@@ -1,14 +1,24 @@
-"""The real models and the models of known faults, on the host and as C."""
+"""The real models and the models of known faults, on the host and as C.
+
+A few real models run by default. TILEC_EVERY_BUILD=1 runs all of them, which takes ten minutes.
+"""
+
+import os
 
 import pytest
 
+import tilec
 from tests.cases import parameters
-from tests.harness import check_as_c, run_on_host
+from tests.harness import check_plan_as_c, run_plan
+
+QUICK = ("mlperf-kws-f32", "public-dtln", "public-mnist-opset7", "public-silero-vad", "torch-llama-step-dynamo")
+NEEDS_MORE_MEMORY = {"public-superres": {"l2": "256M"}}
 
 
 def check(case, tmp_path, **flags):
-    case.check(run_on_host(case.model, case.inputs, **flags))
-    check_as_c(case.model, case.inputs, case.outputs, tmp_path, atol=case.atol, **flags)
+    plan = tilec.plan(case.model, inputs=case.inputs, **flags)
+    case.check(run_plan(plan, case.inputs))
+    check_plan_as_c(plan, case.outputs, tmp_path, atol=case.atol)
 
 
 @pytest.mark.parametrize("case", parameters("faults"))
@@ -16,6 +26,8 @@ def test_fault_case_passes_in_4k(case, tmp_path):
     check(case, tmp_path, l1="4k")
 
 
-@pytest.mark.parametrize("case", parameters("models"))
+@pytest.mark.parametrize(
+    "case", parameters("models", lambda name: name in QUICK or os.environ.get("TILEC_EVERY_BUILD"))
+)
 def test_model_passes_in_64k(case, tmp_path):
-    check(case, tmp_path, l1="64k")
+    check(case, tmp_path, l1="64k", **NEEDS_MORE_MEMORY.get(case.name, {}))

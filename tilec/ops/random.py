@@ -83,7 +83,7 @@ def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: f
     return minimum(passed, classes - 1).cast(element_type(dtype))
 
 
-@op("Dropout", since=12, limits=f"In training mode: {_SAME_DRAWS.lower()}")
+@op("Dropout", since=12, limits="In training mode, every run gets the same mask.")
 def dropout(
     x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None, *, seed: int | None = None
 ) -> tuple[Tensor, Tensor]:
