@@ -75,6 +75,8 @@ def products(net):
         w, scales = net.weights(12, 6 // group, 3, 3, zero=zero)
         y = net.node("Conv", x, w, net.bias(scales * np.float32(0.02)), group=group, pads=[1, 2, 0, 1])
         net.output(net.node("Clip", y, np.float32(-0.5), np.float32(1)))
+    w, scales = net.weights(6, 5, 3, 1, axis=1)
+    net.output(net.node("ConvTranspose", x, w, net.bias(scales * np.float32(0.02)), strides=[2, 2], pads=[1, 0, 0, 0]))
     rows = net.input(13, 61)
     w, scales = net.weights(61, 17, axis=1, zero=-5)
     net.output(net.node("Relu", net.node("Add", net.node("MatMul", rows, w), net.bias(scales * np.float32(0.02)))))
@@ -97,7 +99,8 @@ def movement(net):
     net.output(net.node("Reshape", net.node("Transpose", x, perm=[0, 3, 1, 2]), [17, -1]))
     net.output(net.node("Relu", net.node("Concat", x, other, axis=1)))
     net.output(net.node("Pad", x, [0, 0, 1, 2, 0, 0, 2, 1], np.float32(0.4)))
-    net.output(net.node("Gather", x, [4, 0], axis=1))
+    for places in ([4, 0], 3, [[1], [5]]):
+        net.output(net.node("Gather", x, places, axis=1))
     net.output(net.node("Resize", other, "", np.float32([1, 1, 2, 2])))
 
 

@@ -146,7 +146,9 @@ class Dequantized(Quantizable):
         return self.values.cast(INT32) + _negated(self.zero_point)
 
     def holding(self, values: Tensor) -> Dequantized:
-        return Dequantized(values, self.scale, self.zero_point)
+        """Other values on the same scale. Their rank may differ if there is only one scale."""
+        scale, zero_point = (part.reshape(()) if part.size == 1 else part for part in (self.scale, self.zero_point))
+        return Dequantized(values, scale, zero_point)
 
     def quantizer(self) -> Quantizer | None:
         """The QuantizeLinear that gives back `values`, if it is a static one."""

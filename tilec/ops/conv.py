@@ -1,6 +1,7 @@
 """Convolutions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import product
 from math import gcd, prod
 
@@ -9,9 +10,10 @@ from tilec.frontend.primitives import Window, channels_last, compute, convolve, 
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, full
 from tilec.ir.arithmetic import clamp, floor
-from tilec.ir.dtypes import INT32
+from tilec.ir.dtypes import INT32, is_integer
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, const
+from tilec.ir.view import Shape
 from tilec.ops.linear import linear
 from tilec.ops.padding import absorb_padding
 from tilec.ops.windows import AutoPad, Sliding, SlidingAxis, per_axis
@@ -61,37 +63,74 @@ def conv_transpose(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    """Outputs that lie a stride apart meet the same taps, so each such phase is one ordinary convolution."""
     sliding = Sliding(kernel_shape, strides, dilations, pads, auto_pad)
-    axes = sliding.axes(x.shape, w.shape)
-    if group < 1 or w.shape[0] != x.shape[1] or w.shape[0] % group:
-        raise ModelError(f"weights of shape {w.shape} in {group} groups do not suit {x.shape}; give one per channel")
-    wanted = per_axis("output_shape", output_shape[-len(axes) :], len(axes), 1) if output_shape else [0] * len(axes)
-    extras = per_axis("output_padding", output_padding, len(axes), 0)
-    crops = [_crop(sliding, *parts) for parts in zip(axes, extras, wanted)]
-    filters = w.reshape((group, -1, *w.shape[1:])).move_axis(1, 2).reshape((-1, w.shape[0] // group, *w.shape[2:]))
-    filters, x = flip(filters, range(2, w.rank)), x.laid_out(channels_last(x.rank))
-    shape = (x.shape[0], filters.shape[0], *(extent for _, extent in crops))
-
-    def layer(phases: Sequence[tuple[range, range, Window]]) -> Tensor:
-        places, taps, windows = zip(*phases)
-        if not all(taps):
-            return biased(full((*shape[:2], *map(len, places)), 0, x.dtype), bias)
-        chosen = filters
-        for axis, part in enumerate(taps, 2):
-            chosen = chosen.slice(axis, part.start, part.stop, part.step)
-        return biased(convolve(x, chosen, windows, groups=group), bias)
-
-    every = list(product(*(_phases(axis, *crop) for axis, crop in zip(axes, crops))))
-    parts = [layer(phases) for phases in every]
-    if len(parts) == 1:
-        return parts[0]
-    whole = current().allocate(
-        max((part.dtype for part in parts), key=lambda t: t.itemsize), shape, channels_last(x.rank)
+    transposed = Transposed(x.shape, w.shape, sliding, group, output_padding, output_shape)
+    data = x.laid_out(channels_last(x.rank))
+    return transposed.run(
+        flip(transposed.filters(w), range(2, w.rank)),
+        lambda taps, windows: convolve(data, taps, windows, groups=group),
+        lambda y: biased(y, bias),
     )
-    for part, phases in zip(parts, every):
-        part.write(whole.slice([range(shape[0]), range(shape[1]), *(places for places, _, _ in phases)]))
-    return Tensor.of(whole)
+
+
+@dataclass(frozen=True)
+class Transposed:
+    """Outputs that lie a stride apart meet the same taps, so each such phase is one ordinary convolution."""
+
+    data: Shape
+    weights: Shape
+    sliding: Sliding
+    group: int
+    output_padding: Sequence[int] | None
+    output_shape: Sequence[int] | None
+
+    def __post_init__(self) -> None:
+        self.sliding.axes(self.data, self.weights)
+        if self.group < 1 or self.weights[0] != self.data[1] or self.weights[0] % self.group:
+            raise ModelError(
+                f"weights of shape {self.weights} in {self.group} groups do not suit {self.data}; "
+                "their first extent must be the input's channels"
+            )
+
+    def filters(self, w: Tensor) -> Tensor:
+        """With the channel axes as Conv has them."""
+        grouped = w.reshape((self.group, -1, *w.shape[1:])).move_axis(1, 2)
+        return grouped.reshape((-1, w.shape[0] // self.group, *w.shape[2:]))
+
+    def run(
+        self,
+        flipped: Tensor,
+        convolution: Callable[[Tensor, Sequence[Window]], Tensor],
+        finish: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        """`finish` is the elementwise end of each phase."""
+        axes = self.sliding.axes(self.data, self.weights)
+        rank, given = len(axes), self.output_shape
+        wanted = per_axis("output_shape", given[-rank:], rank, 1) if given else [0] * rank
+        extras = per_axis("output_padding", self.output_padding, rank, 0)
+        crops = [_crop(self.sliding, *parts) for parts in zip(axes, extras, wanted)]
+        shape = (self.data[0], flipped.shape[0], *(extent for _, extent in crops))
+
+        def layer(phases: Sequence[tuple[range, range, Window]]) -> Tensor:
+            places, taps, windows = zip(*phases)
+            if not all(taps):
+                return finish(full((*shape[:2], *map(len, places)), 0, flipped.dtype))
+            chosen = flipped
+            for axis, part in enumerate(taps, 2):
+                chosen = chosen.slice(axis, part.start, part.stop, part.step)
+            return finish(convolution(chosen, windows))
+
+        every = list(product(*(_phases(axis, *crop) for axis, crop in zip(axes, crops))))
+        parts = [layer(phases) for phases in every]
+        if len(parts) == 1:
+            return parts[0]
+        # In an integer graph each phase has its own narrow type, and one without taps that of the weights.
+        dtype = next((part.dtype for part in parts if not part.is_constant), parts[0].dtype)
+        dtype = INT32 if current().exact_integers and is_integer(dtype) else dtype
+        whole = current().allocate(dtype, shape, channels_last(len(shape)))
+        for part, phases in zip(parts, every):
+            part.write(whole.slice([range(shape[0]), range(shape[1]), *(places for places, _, _ in phases)]))
+        return Tensor.of(whole)
 
 
 def _crop(sliding: Sliding, axis: SlidingAxis, extra: int, wanted: int) -> tuple[int, int]:

@@ -5,15 +5,15 @@ the second term joins the bias.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
-from tilec.frontend.primitives import Window, convolve, matmul, reduce
-from tilec.frontend.quantized import BYTES, Dequantized
+from tilec.frontend.primitives import Window, channels_last, convolve, flip, matmul, reduce
+from tilec.frontend.quantized import BYTES, Dequantized, Quantizable, Quantizer
 from tilec.frontend.registry import Call, integer_form, op
 from tilec.frontend.tensor import Tensor, full
 from tilec.ir.dtypes import FLOAT32, INT8, INT16, INT32, compute_type, narrowest
 from tilec.ir.errors import ModelError
-from tilec.ops.conv import per_channel
+from tilec.ops.conv import Transposed, per_channel
 from tilec.ops.matmul import oriented
 from tilec.ops.padding import absorb_padding, padded
 from tilec.ops.quantization import quantize_linear, spread
@@ -130,6 +130,28 @@ def conv(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor
     groups = attributes.pop("group", 1)
     y = quantized_conv(x, w, Sliding(**attributes).windows(x.shape, w.shape), groups)
     return _plus_bias(y, None if bias is None else per_channel(bias, y))
+
+
+@integer_form("ConvTranspose")
+def conv_transpose(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    if not (isinstance(x, Dequantized) and x.quantizer() and isinstance(w, Dequantized)):
+        return None
+    given = dict(call.keywords)
+    groups, padding, shape = given.pop("group", 1), given.pop("output_padding", None), given.pop("output_shape", None)
+    transposed = Transposed(x.shape, w.shape, Sliding(**given), groups, padding, shape)
+    filters = transposed.filters(w)
+    if not (isinstance(filters, Dequantized) and _factors_out(filters, range(1, w.rank))):
+        return None
+
+    def levels(quantizer: Quantizer) -> Tensor:
+        data = x.holding(x.values.laid_out(channels_last(x.rank)))
+        return transposed.run(
+            filters.holding(flip(filters.values, range(2, w.rank))),
+            lambda taps, windows: quantized_conv(data, cast(Dequantized, taps), windows, groups),
+            lambda y: quantizer(_plus_bias(y, None if bias is None else per_channel(bias, y))),
+        )
+
+    return Quantizable(call.standard(x, w, bias), levels)
 
 
 @integer_form("MatMul")
