@@ -8,7 +8,7 @@ import numpy as np
 from tilec.ir.dtypes import Array
 from tilec.ir.graph import Nest
 from tilec.ir.target import Target
-from tilec.planner.compute_cost import call_cycles, scratch_bytes
+from tilec.planner.compute_cost import call_cycles, cold_cycles, scratch_bytes
 from tilec.planner.footprints import Footprints, StreamCost
 from tilec.planner.groups import Group, Member
 
@@ -74,6 +74,7 @@ class Scorer:
         self._transfers = [footprints.transfer(stream, target.dma) for stream in group.streams]
         self._slots = [self._aligned(transfer.full_bytes) for transfer in self._transfers]
         self._call_cycles = [self._mean_call_cycles(member) for member in group.members]
+        self._start_cycles = target.cluster.stage_cycles + sum(cold_cycles(member.layer) for member in group.members)
         self._staging: dict[tuple[tuple[int, ...], L2Cut], tuple[Footprints, dict[int, StreamCost]]] = {}
         self._fixed_bytes = self._aligned(wanted_scratch(group, footprints, target) * has_scratch)
         for buffer, box in group.internal.items():
@@ -142,7 +143,7 @@ class Scorer:
         else:
             middle = compute + np.maximum(steady, issue)
         ends = edge[True] + edge[False] + latency * ((edge[True] > 0) * 1 + (edge[False] > 0))
-        cycles, dma, l2_bytes = cluster.stage_cycles + ends + middle, ends + steady, zeros
+        cycles, dma, l2_bytes = self._start_cycles + ends + middle, ends + steady, zeros
         if style.in_l3:
             l2_bytes, l3_bytes, l3_ends, l3_rest, blocks = self._l3_costs(style)
             cycles = l3_ends + np.maximum(cycles, l3_rest + cycles / blocks)

@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from tilec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT32, DType, bits_type, is_float, value_range
-from tilec.ir.expr import Expr
+from tilec.ir.expr import Expr, variable
 from tilec.ir.scalar_ops import FLOAT_ONLY
 from tilec.ir.statements import Assign, Block, For, If, Require, While
 from tilec.kernels.legalise import native_type
+from tilec.kernels.site import POINTER
 
+NOTHING = variable("")  # Assigning to it only evaluates.
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^", "div": "/", "rem": "%"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
@@ -18,7 +20,7 @@ def c_type(dtype: DType) -> str:
     return {BOOL: "uint8_t", FLOAT32: "float", FLOAT64: "double"}.get(dtype) or f"{native_type(dtype)}_t"
 
 
-def _suffix(dtype: DType) -> str:
+def type_suffix(dtype: DType) -> str:
     """Names the helpers of tc_scalar.h."""
     return f"{'u' if dtype == BOOL else dtype.kind}{8 * dtype.itemsize}"
 
@@ -63,6 +65,8 @@ def _operation(part: Expr, args: list[str]) -> str:
         return f"({literal(part.value, dtype)})" if str(part.value)[0] == "-" else literal(part.value, dtype)
     if op == "var":
         return str(part.value)
+    if op == "c":
+        return str(part.value).format(*args)
     if op == "load":
         return f"*({kind} *){args[0] if part.args[1].equals(0) else f'({args[0]} + {args[1]})'}"
     if op == "cast":
@@ -78,14 +82,14 @@ def _operation(part: Expr, args: list[str]) -> str:
         return f"({args[0]} ? {args[1]} : {args[2]})"
     if op in _COMPARISONS:
         if part.args[0].dtype.kind in "ub" or part.args[0].dtype.itemsize < 4 or part.args[0] is part.args[1]:
-            return f"tc_{op}_{_suffix(part.args[0].dtype)}({listed})"  # Keeps "always true" warnings quiet.
+            return f"tc_{op}_{type_suffix(part.args[0].dtype)}({listed})"  # Keeps "always true" warnings quiet.
         return f"({args[0]} {_COMPARISONS[op]} {args[1]})"
     if op in FLOAT_ONLY or (is_float(dtype) and op in ("abs", "rem")):
         name = {"abs": "fabs", "rem": "fmod"}.get(op, op)
         return f"{name}{'f' if dtype == FLOAT32 else ''}({listed})"
     by_constant = len(args) == 2 and part.args[1].is_constant and part.args[1].value > 0
     if op in ("min", "max", "abs") or (op in ("div", "rem") and not (is_float(dtype) or by_constant)):
-        return f"tc_{op}_{_suffix(dtype)}({listed})"
+        return f"tc_{op}_{type_suffix(dtype)}({listed})"
     if op in ("shl", "shr"):
         mask = 8 * dtype.itemsize - 1
         amount = str(part.args[1].value & mask) if part.args[1].is_constant else f"({args[1]} & {mask})"
@@ -111,12 +115,18 @@ class BlockPrinter:
         self._named = named
         self._temporaries = 0
 
-    def lines(self, block: Block) -> list[str]:
+    def lines(self, block: Block, pointers: Collection[Expr] = ()) -> list[str]:
         """The declarations of the block's variables, then its statements."""
         by_type: dict[str, list[str]] = {}
         for name in dict.fromkeys(_assigned(block)):
-            by_type.setdefault(c_type(name.dtype), []).append(f"{name.value} TC_UNUSED = 0")
-        return [f"{kind} {', '.join(names)};" for kind, names in by_type.items()] + self._block(block)
+            kind, star = ("uint8_t", "*") if name in pointers else (c_type(name.dtype), "")
+            by_type.setdefault(kind, []).append(f"{star}{name.value} = 0")
+        declarations = [
+            f"TC_UNUSED {kind} {', '.join(names[first : first + 8])};"
+            for kind, names in by_type.items()
+            for first in range(0, len(names), 8)
+        ]
+        return declarations + self._block(block)
 
     def expression(self, expr: Expr, lines: list[str]) -> str:
         """The text of `expr`, after adding the definitions that it needs to `lines`."""
@@ -129,7 +139,8 @@ class BlockPrinter:
 
         for part in expr.walk():
             depths[part] = 1 + max((depths[arg] for arg in part.args), default=0)
-            if part.args and part is not expr and (uses[part] > 1 or depths[part] > 6):
+            is_address = part.op == "c" and part.dtype == POINTER
+            if part.args and part is not expr and not is_address and (uses[part] > 1 or depths[part] > 6):
                 self._temporaries += 1
                 lines.append(f"const {c_type(part.dtype)} e{self._temporaries} = {c_expression(part, named)};")
                 names[part], depths[part] = f"e{self._temporaries}", 0
@@ -147,7 +158,7 @@ class BlockPrinter:
         for statement in block:
             match statement:
                 case Assign(target, value):
-                    lines.append(f"{text(target)} = {text(value)};")
+                    lines.append(f"{text(value)};" if target is NOTHING else f"{text(target)} = {text(value)};")
                 case For(counter, start, stop, step, body):
                     name = counter.value
                     advance = f"{name}++" if step.equals(1) else f"{name} += {text(step)}"
@@ -158,7 +169,10 @@ class BlockPrinter:
                 case While(condition, body):
                     inner: list[str] = []
                     test = self.expression(condition, inner)
-                    nested("for (;;)", [*inner, f"if (!({test})) break;", *self._block(body)])
+                    opening, head = (
+                        ("for (;;)", [*inner, f"if (!({test})) break;"]) if inner else (f"while ({test})", [])
+                    )
+                    nested(opening, head + self._block(body))
                 case If(condition, body, otherwise):
                     nested(f"if ({text(condition)})", self._block(body))
                     if otherwise:
@@ -170,7 +184,7 @@ class BlockPrinter:
 
 def _assigned(block: Block) -> Iterator[Expr]:
     for statement in block:
-        if isinstance(statement, Assign) and statement.target.op == "var":
+        if isinstance(statement, Assign) and statement.target.op == "var" and statement.target is not NOTHING:
             yield statement.target
         for field in vars(statement).values():
             yield from _assigned(field) if isinstance(field, tuple) else ()

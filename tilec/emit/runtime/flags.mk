@@ -2,8 +2,8 @@
 RUNTIME := $(patsubst %/,%,$(dir $(lastword $(MAKEFILE_LIST))))
 BUILD := build/$(PLATFORM)
 
-TC_CFLAGS := -Wall -Wextra -Werror -O2 -ffp-contract=off -fwrapv -fno-strict-aliasing -I. -I$(RUNTIME)
-TC_CFLAGS += $(if $(STACK_BYTES),-DTC_STACK_BYTES=$(STACK_BYTES))
+TC_CFLAGS := -Wall -Wextra -Werror -O2 -fomit-frame-pointer -fno-math-errno -ffp-contract=off -fwrapv -fno-strict-aliasing -I. -I$(RUNTIME)
+TC_CFLAGS += $(if $(STACK_BYTES),-DTC_STACK_BYTES=$(STACK_BYTES)) $(if $(filter 1,$(PROFILE)),-DTC_PROFILE)
 
 # $(call require,PROGRAM,ADVICE) in a recipe stops the build when PROGRAM is missing.
 require = $(if $(shell command -v $(firstword $(1))),,$(error $(firstword $(1)) was not found. $(2)))

@@ -13,7 +13,7 @@
 #include "tc_config.h"
 
 #ifndef TC_STACK_BYTES
-#define TC_STACK_BYTES 1024
+#define TC_STACK_BYTES 1536
 #endif
 #if TC_STACK_BYTES % 16
 #error "TC_STACK_BYTES must be a multiple of 16"

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define TC_UNUSED __attribute__((unused))
+#define tc_rarely(condition) __builtin_expect(condition, 0)
 #define TC_INLINE static inline __attribute__((always_inline))
 /* Kernels and stages stay functions of their own: layers share them, and the stack does not grow with the model. */
 #define TC_FUNCTION static __attribute__((noinline))

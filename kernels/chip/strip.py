@@ -1,0 +1,143 @@
+"""An expression, evaluated at successive iterations of one loop for a few lanes at a time."""
+
+from collections.abc import Sequence
+
+from tilec.ir.dtypes import BOOL, INT32
+from tilec.ir.expr import Expr, const
+from tilec.ir.graph import identity, total
+from tilec.ir.instruction_counts import without_idle_casts
+from tilec.ir.work_split import is_plain
+from tilec.kernels.chip.writer import Index, Writer, in_register
+from tilec.kernels.generic import bind
+from tilec.kernels.site import load
+
+
+def with_values(expr: Expr, values: dict[Expr, Expr]) -> Expr:
+    """`expr` with some leaves replaced by values that are held `in_register`, and lie in their leaf's range."""
+    widened = expr.rewrite(
+        lambda x: values[x.args[0]].cast(x.dtype) if x.op == "cast" and x.args[0] in values else None
+    )
+    return widened.substitute({leaf: value.cast(leaf.dtype) for leaf, value in values.items()})
+
+
+def prepared(code: Writer, expr: Expr) -> Expr:
+    return code.site.with_parameters(without_idle_casts(expr))
+
+
+def wide_term(code: Writer) -> Expr:
+    assert code.nest.term is not None
+    return code.nest.term.cast(in_register(code.nest.term.dtype))
+
+
+def first_total(code: Writer) -> Expr:
+    assert code.nest.term is not None
+    return identity(code.nest.reducer, code.nest.term.dtype).cast(wide_term(code).dtype)
+
+
+def accumulated(code: Writer, running: Expr, term: Expr) -> Expr:
+    nest = code.nest
+    assert nest.term is not None
+    value = Expr.apply(nest.reducer, running, term)
+    return value if nest.reducer in ("min", "max") else value.cast(nest.term.dtype).cast(running.dtype)
+
+
+class Strip:
+    """Operands that `loop` moves get a pointer each, which lanes share where they can. The rest are loaded once."""
+
+    def __init__(
+        self, code: Writer, expr: Expr, lanes: Sequence[Index], loop: int | None, held: dict[Expr, Expr] | None = None
+    ) -> None:
+        """`held` gives the values of inputs that are loaded already."""
+        self._code, self._expr, self._lanes, self._loop, site = code, prepared(code, expr), lanes, loop, code.site
+        self._pointers: dict[tuple[int, Expr], Expr] = {}
+        self._fixed: dict[tuple[int, Expr], Expr] = {}
+        self._held = held or {}
+        self._inputs = [x for x in expr.find("input") if is_plain(code.nest, site.operands[x.value])]
+        self._done = code.variable(0)
+        for leaf in self._inputs:
+            for lane in () if leaf in self._held else lanes:
+                key = leaf.value, site.offset(leaf.value, lane)
+                if loop in site.operands[leaf.value].loops:
+                    self._open(leaf.value, lane)
+                elif key not in self._fixed:
+                    value = load(site.base(leaf.value), key[1], leaf.dtype)
+                    self._fixed[key] = code.variable(value.cast(in_register(leaf.dtype)))
+
+    def _open(self, operand: int, lane: Index) -> Expr:
+        key = operand, self._code.site.offset(operand, lane)
+        if key not in self._pointers:
+            self._pointers[key] = self._code.pointer(self._code.address(operand, lane))
+        return self._pointers[key]
+
+    def _step(self, operand: int) -> Expr:
+        return const(0) if self._loop is None else self._code.site.loop_step(operand, self._loop)
+
+    def next_indices(self) -> list[Index]:
+        done = self._code.variable(self._done)
+        self._code.set(self._done, done + 1)
+        return [[at + done if loop == self._loop else at for loop, at in enumerate(lane)] for lane in self._lanes]
+
+    def values(self, indices: Sequence[Index] | None = None) -> list[Expr]:
+        """Each lane's value at the next iteration."""
+        code, site, loaded = self._code, self._code.site, dict(self._fixed)
+        for key, pointer in self._pointers.items():
+            if key[0] != site.output:
+                loaded[key] = code.take(pointer, self._step(key[0]), site.operands[key[0]].dtype)
+        values = []
+        for lane, index in zip(self._lanes, indices or self.next_indices()):
+            own = {x: loaded[x.value, site.offset(x.value, lane)] for x in self._inputs if x not in self._held}
+            values.append(bind(code, site, with_values(self._expr, own | self._held), index))
+        return values
+
+
+class Results(Strip):
+    """The layer's result. All lanes are computed before any is stored, the first last, so a spare lane may repeat
+    an earlier one's place even where the output overwrites an input."""
+
+    def __init__(
+        self, code: Writer, lanes: Sequence[Index], loop: int | None, held: dict[Expr, Expr] | None = None
+    ) -> None:
+        super().__init__(code, code.nest.result, lanes, loop, held)
+        self.outputs = [self._open(code.site.output, lane) for lane in lanes]
+
+    def write(self, totals: Sequence[Expr] = (), times: int = 1, indices: Sequence[Index] | None = None) -> None:
+        """Store the next `times` iterations."""
+        code, term, dtype = self._code, self._code.nest.term, self._expr.dtype
+        rounds = [self.values(indices) for _ in range(times)]
+        if term is not None:
+            rounds = [[with_values(x, {total(term.dtype): sum_}) for x, sum_ in zip(rounds[0], totals)]]
+        stored = [[code.variable(_for_store(value)) for value in values] for values in rounds]
+        for values in stored:
+            for pointer, value in reversed(list(zip(self.outputs, values))):
+                code.put(pointer, self._step(code.site.output), value, dtype)
+
+
+def _for_store(value: Expr) -> Expr:
+    """The store itself drops the high bits."""
+    if in_register(value.dtype) != INT32:
+        return value
+    return value.args[0] if value.op == "cast" and value.args[0].dtype == INT32 else value.cast(INT32)
+
+
+class PartialTotals:
+    """The totals that a split reduction keeps between calls, in the order of the loops in `counts`."""
+
+    def __init__(self, code: Writer, counts: dict[int, Expr]) -> None:
+        self._code, self._counts, site = code, counts, code.site
+        self._base = site.parameter("partial", site.area(site.call.partial))
+        self.resumes = ~site.parameter("starts", site.starts_reduction(), BOOL)
+        self._ends = site.parameter("ends", site.ends_reduction(), BOOL)
+
+    def at(self, index: Index) -> Expr:
+        term, flat = self._code.nest.term, const(0)
+        assert term is not None
+        for loop, count in self._counts.items():
+            flat = flat * count + index[loop]
+        return load(self._base, flat * term.dtype.itemsize, term.dtype)
+
+    def finish(self, results: Results, totals: Sequence[Expr], indices: Sequence[Index]) -> None:
+        with self._code.when(self._ends):
+            results.write(totals, indices=indices)
+        with self._code.otherwise():
+            for index, value in zip(indices, totals):
+                self._code.set(self.at(index), value)

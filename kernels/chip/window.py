@@ -1,0 +1,184 @@
+"""Depthwise convolutions and pools: for one channel, a window slides along each line of outputs.
+
+Each step loads only the window's new column. Bytes are shifted into one word per row, for one dot product each.
+Any other type keeps a running total for each output that the column belongs to.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+
+from tilec.ir.arithmetic import maximum, minimum, where
+from tilec.ir.dtypes import BOOL
+from tilec.ir.expr import Expr, const
+from tilec.ir.graph import input_value
+from tilec.ir.work_split import Window, WindowAxis, is_plain, padded_axes, parallel_loops
+from tilec.kernels.chip.c_text import c_type
+from tilec.kernels.chip.loops import add_term
+from tilec.kernels.chip.strip import Results, first_total, prepared, wide_term, with_values
+from tilec.kernels.chip.writer import Index, Writer, c_call, in_register, is_below, moved
+from tilec.kernels.generic import fill_value
+from tilec.kernels.site import load
+
+
+def signs(code: Writer, *operands: int) -> str:
+    return "".join("s" if code.site.operands[number].dtype.kind == "i" else "u" for number in operands)
+
+
+class _PackedWindow:
+    def __init__(self, code: Writer, form: Window, taps: list[list[dict[Expr, Expr]]]) -> None:
+        self._code, self._form, last = code, form, form.along.taps - 1
+        picks = [place + 1 if place < last else 4 if place == last else place for place in range(4)]
+        self._picks = const(int.from_bytes(bytes(picks), "little"))
+        self._weights = [code.variable(0) for _ in taps]
+        for word, row in zip(self._weights, taps):
+            for tap in row:
+                self._shift_in(word, *tap.values())
+        self._signs = signs(code, form.data, next(iter(taps[0][0])).value)
+        self._rows = [code.variable(0) for _ in range(len(taps) + form.lines - 1)]
+
+    def _shift_in(self, word: Expr, byte: Expr) -> None:
+        self._code.set(word, c_call("tc_shuffle({}, {}, {})", word, byte, self._picks))
+
+    def push(self, column: Sequence[Expr], place: int) -> None:
+        for word, byte in zip(self._rows, column):
+            self._shift_in(word, byte)
+
+    def totals(self) -> list[Expr]:
+        totals = []
+        for line in range(self._form.lines):
+            first, *rest = zip(self._rows[line:], self._weights)
+            totals.append(self._code.variable(c_call(f"tc_dot4_{self._signs}({{}}, {{}})", *first)))
+            for pair in rest:
+                self._code.set(totals[-1], c_call(f"tc_add_dot4_{self._signs}({{}}, {{}}, {{}})", totals[-1], *pair))
+        return totals
+
+
+class _RunningTotals:
+    def __init__(self, code: Writer, form: Window, taps: list[list[dict[Expr, Expr]]]) -> None:
+        self._code, self._form, self._taps = code, form, taps
+        self._data = input_value(form.data, code.site.operands[form.data].dtype)
+        self._term = prepared(code, wide_term(code))
+        self._running = [code.variable(first_total(code)) for _ in range(form.along.taps)]  # By the last tap added.
+
+    def push(self, column: Sequence[Expr], place: int) -> None:
+        """`place` counts from the start of the first window that is still open."""
+        for tap in range(place, -1, -self._form.along.stride):
+            value = self._running[tap - 1] if tap else first_total(self._code)
+            for row, item in zip(self._taps, column):
+                value = add_term(self._code, value, with_values(self._term, {self._data: item} | row[tap]))
+            self._code.set(self._running[tap], value)
+
+    def totals(self) -> list[Expr]:
+        return self._running[-1:]
+
+
+def write_window(code: Writer, form: Window) -> None:
+    site, across, x = code.site, form.across, code.site.operands[form.data]
+    moving = [axis.loop for axis in (form.along, across) if axis]
+    others = [loop for loop in parallel_loops(code.nest) if loop not in moving and not site.count(loop).equals(1)]
+    outer = code.count_parameters({loop: site.count(loop) for loop in others})
+    lines = site.parameter("lines", site.count(across.loop)) if across else const(1)
+    padding = code.array("padding", c_type(x.dtype), 1) if padded_axes(code.nest, x) else None
+    if padding is not None:
+        code.set(load(padding, const(0), x.dtype), fill_value(site, form.data))
+    with code.core_runs(list(outer.values()), (lines + (form.lines - 1)) >> (form.lines - 1)) as (
+        places,
+        first,
+        length,
+    ):
+        channel = code.index(dict(zip(outer, places)))
+        window = (_PackedWindow if form.packed else _RunningTotals)(code, form, _weights(code, form, channel))
+        held = {
+            leaf: _loaded(code, leaf, channel)
+            for leaf in code.nest.result.find("input")
+            if is_plain(code.nest, site.operands[leaf.value]) and site.operands[leaf.value].loops.isdisjoint(moving)
+        }
+        with code.loop((first + length) * form.lines, start=first * form.lines, step=form.lines) as line:
+            spots = [line, minimum(line + 1, lines - 1)][: form.lines]
+            lanes = [code.index(dict(zip(outer, places)), {across.loop: spot} if across else {}) for spot in spots]
+            rows = _rows(code, form, lanes[0], line + 1 < lines, padding)
+            _slide(code, form, window, rows, Results(code, lanes, form.along.loop, held), padding)
+
+
+def _loaded(code: Writer, leaf: Expr, index: Index) -> Expr:
+    value = load(code.site.base(leaf.value), code.site.offset(leaf.value, index), leaf.dtype)
+    return code.variable(value.cast(in_register(leaf.dtype)))
+
+
+def _weights(code: Writer, form: Window, channel: Index) -> list[list[dict[Expr, Expr]]]:
+    """The term's other inputs, by row and column of the window."""
+    leaves = [leaf for leaf in wide_term(code).find("input") if leaf.value != form.data]
+    rows = form.across.taps if form.across else 1
+    taps: list[list[dict[Expr, Expr]]] = [[] for _ in range(rows)]
+    for row, column in product(range(rows), range(form.along.taps)):
+        index = list(channel)
+        index[form.along.tap] = const(column)
+        if form.across:
+            index[form.across.tap] = const(row)
+        taps[row].append({leaf: _loaded(code, leaf, index) for leaf in leaves})
+    return taps
+
+
+def _bounds(code: Writer, form: Window, axis: WindowAxis, name: str) -> tuple[Expr, Expr]:
+    """The call's first position on an axis of the data, and that axis's extent."""
+    site = code.site
+    first = site.parameter(f"first_{name}", site.first_position(form.data, axis.axis))
+    return first, site.parameter(f"{name}s", site.operands[form.data].view.shape[axis.axis])
+
+
+def _rows(code: Writer, form: Window, lane: Index, has_pair: Expr, padding: Expr | None) -> list[tuple[Expr, Expr]]:
+    """For each row of inputs, a pointer to its first item inside the tensor, and its step. Padding does not move."""
+    site, across = code.site, form.across
+    step = site.parameter("column_step", site.stride(form.data, form.along.axis))
+    start = code.address(form.data, lane)
+    if padding is not None:
+        start = moved(start, maximum(-_bounds(code, form, form.along, "column")[0], 0) * step)
+    if not across:
+        return [(code.pointer(start), step)]
+    row_step, rows = site.parameter("row_step", site.step(form.data, across.tap)), []
+    for row in range(across.taps + form.lines - 1):
+        at = moved(start, row_step * row)
+        if padding is None:  # Without a second line, any row that exists will do for it.
+            at = moved(start, where(has_pair, row_step * row, 0)) if row == across.taps else at
+            rows.append((code.pointer(at), step))
+            continue
+        first, extent = _bounds(code, form, across, "row")
+        inside = is_below(first + lane[across.loop] * across.stride + row * across.dilation, extent)
+        rows.append((code.pointer(at), code.variable(step)))
+        with code.when(c_call("tc_rarely({})", ~(inside & has_pair if row == across.taps else inside), dtype=BOOL)):
+            code.set(rows[-1][0], padding)
+            code.set(rows[-1][1], 0)
+    return rows
+
+
+def _slide(
+    code: Writer,
+    form: Window,
+    window: _PackedWindow | _RunningTotals,
+    rows: list[tuple[Expr, Expr]],
+    results: Results,
+    padding: Expr | None,
+) -> None:
+    site, along, dtype = code.site, form.along, code.site.operands[form.data].dtype
+    first, extent = (const(0), const(0)) if padding is None else _bounds(code, form, along, "column")
+    position = code.variable(first)
+
+    def push(place: int) -> None:
+        if padding is None:
+            window.push([code.take(*row, dtype) for row in rows], place)
+        else:
+            with code.when(c_call("tc_rarely({})", ~is_below(position, extent), dtype=BOOL)):
+                fill = code.variable(load(padding, const(0), dtype).cast(in_register(dtype)))
+                column = [code.variable(fill) for _ in rows]
+            with code.otherwise():
+                for item, row in zip(column, rows):
+                    code.set(item, code.take(*row, dtype))
+            window.push(column, place)
+        code.set(position, position + 1)
+
+    for place in range(along.taps - along.stride):
+        push(place)
+    with code.until(position, position + site.parameter("length", site.count(along.loop)) * along.stride):
+        for place in range(along.taps - along.stride, along.taps):
+            push(place)
+        results.write(window.totals())

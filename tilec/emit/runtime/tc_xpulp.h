@@ -1,0 +1,223 @@
+/* The Xpulpv2 instructions that kernels use, written as `.insn` for a stock assembler, each beside its meaning in C. */
+#ifndef TC_XPULP_H
+#define TC_XPULP_H
+
+#include <string.h>
+
+#include "tc_runtime.h"
+#include "tc_scalar.h"
+
+/* Whether each of two factors is signed (S) or unsigned (U). */
+enum { TC_SS, TC_US, TC_SU, TC_UU };
+
+#ifdef TC_XPULP
+
+#define TC_BINARY(name, code, meaning)                                            \
+    TC_INLINE int32_t name(int32_t a, int32_t b) {                                \
+        int32_t result;                                                           \
+        __asm__(".insn r " code ", %0, %1, %2" : "=r"(result) : "r"(a), "r"(b));  \
+        return result;                                                            \
+    }
+#define TC_UPDATE(name, code, meaning)                                            \
+    TC_INLINE int32_t name(int32_t old, int32_t a, int32_t b) {                   \
+        __asm__(".insn r " code ", %0, %1, %2" : "+r"(old) : "r"(a), "r"(b));     \
+        return old;                                                               \
+    }
+
+/* `bits` is a literal. It is encoded in the place of a register. */
+#define TC_CLIP(form, a, field)                                                                             \
+    __extension__({                                                                                         \
+        int32_t clipped;                                                                                    \
+        __asm__(".insn r 0x33, " #form ", 0x0A, %0, %1, x%2" : "=r"(clipped) : "r"(a), "i"(field));         \
+        clipped;                                                                                            \
+    })
+#define tc_clip_signed(a, bits) TC_CLIP(1, a, bits)
+#define tc_clip_unsigned(a, bits) TC_CLIP(2, a, (bits) + 1)
+
+#define TC_IS_IMMEDIATE(step) (__builtin_constant_p(step) && (step) >= -2048 && (step) < 2048)
+#define TC_STEPPING(suffix, type, load_form, load_code, store_form)                                              \
+    TC_INLINE int32_t tc_take_##suffix(uint8_t **at, int32_t step) {                                             \
+        int32_t value;                                                                                           \
+        if (TC_IS_IMMEDIATE(step))                                                                               \
+            __asm__ volatile(".insn i 0x0B, " #load_form ", %0, %2(%1)"                                          \
+                             : "=r"(value), "+r"(*at) : "i"(step) : "memory");                                   \
+        else                                                                                                     \
+            __asm__ volatile(".insn r 0x0B, 7, " #load_code ", %0, %1, %2"                                       \
+                             : "=r"(value), "+r"(*at) : "r"(step) : "memory");                                   \
+        return value;                                                                                            \
+    }                                                                                                            \
+    TC_INLINE void tc_put_##suffix(uint8_t **at, int32_t step, int32_t value) {                                  \
+        if (TC_IS_IMMEDIATE(step))                                                                               \
+            __asm__ volatile(".insn s 0x2B, " #store_form ", %1, %2(%0)"                                         \
+                             : "+r"(*at) : "r"(value), "i"(step) : "memory");                                    \
+        else                                                                                                     \
+            __asm__ volatile(".insn r 0x2B, 4 + " #store_form ", 0, %2, %0, %1"                                  \
+                             : "+r"(*at) : "r"(value), "r"(step) : "memory");                                    \
+    }
+
+/* Repeats `body`, which is `length` instructions (at least 2), `count` times (at least once). */
+#define TC_HARDWARE_LOOP(level, count, length, body) \
+    ".option push\n.option norvc\n.insn i 0x7B, 4, x" #level ", " count ", 2 * " #length "\n" body ".option pop\n"
+
+#else
+
+#define TC_BINARY(name, code, meaning) \
+    TC_INLINE int32_t name(int32_t a, int32_t b) { return meaning; }
+#define TC_UPDATE(name, code, meaning) \
+    TC_INLINE int32_t name(int32_t old, int32_t a, int32_t b) { return meaning; }
+
+#define tc_clip_signed(a, bits) tc_min_i32(tc_max_i32(a, -(1 << ((bits)-1))), (1 << ((bits)-1)) - 1)
+#define tc_clip_unsigned(a, bits) tc_min_i32(tc_max_i32(a, 0), (1 << (bits)) - 1)
+
+#define TC_STEPPING(suffix, type, load_form, load_code, store_form)             \
+    TC_INLINE int32_t tc_take_##suffix(uint8_t **at, int32_t step) {            \
+        *at += step;                                                            \
+        return *(type *)(*at - step);                                           \
+    }                                                                           \
+    TC_INLINE void tc_put_##suffix(uint8_t **at, int32_t step, int32_t value) { \
+        *(type *)*at = (type)value;                                             \
+        *at += step;                                                            \
+    }
+
+TC_INLINE int32_t tc_byte(int32_t word, int place, int is_signed) {
+    return is_signed ? (int8_t)(word >> 8 * place) : (uint8_t)(word >> 8 * place);
+}
+
+TC_FUNCTION TC_UNUSED int32_t tc_sum_products(int32_t a, int32_t b, int a_signed, int b_signed) {
+    int32_t sum = 0;
+    for (int place = 0; place < 4; place++) sum += tc_byte(a, place, a_signed) * tc_byte(b, place, b_signed);
+    return sum;
+}
+
+TC_FUNCTION TC_UNUSED int32_t tc_pick_bytes(int32_t old, int32_t a, int32_t picks) {
+    uint32_t word = 0;
+    for (int place = 0; place < 4; place++) {
+        int pick = tc_byte(picks, place, 0);
+        word |= (uint32_t)tc_byte(pick & 4 ? a : old, pick & 3, 0) << 8 * place;
+    }
+    return (int32_t)word;
+}
+
+TC_FUNCTION TC_UNUSED int32_t tc_greater_bytes(int32_t a, int32_t b, int is_signed) {
+    int32_t picks = 0x03020100;
+    for (int place = 0; place < 4; place++)
+        picks |= (tc_byte(b, place, is_signed) > tc_byte(a, place, is_signed)) << (8 * place + 2);
+    return tc_pick_bytes(a, b, picks);
+}
+
+#endif
+
+TC_BINARY(tc_least, "0x33, 4, 0x02", tc_min_i32(a, b))
+TC_BINARY(tc_greatest, "0x33, 6, 0x02", tc_max_i32(a, b))
+TC_BINARY(tc_max4_s, "0x57, 1, 0x18", tc_greater_bytes(a, b, 1))
+TC_BINARY(tc_max4_u, "0x57, 1, 0x1C", tc_greater_bytes(a, b, 0))
+TC_BINARY(tc_dot4_ss, "0x57, 1, 0x4C", tc_sum_products(a, b, 1, 1))
+TC_BINARY(tc_dot4_us, "0x57, 1, 0x44", tc_sum_products(a, b, 0, 1))
+TC_BINARY(tc_dot4_uu, "0x57, 1, 0x40", tc_sum_products(a, b, 0, 0))
+TC_UPDATE(tc_add_dot4_ss, "0x57, 1, 0x5C", old + tc_sum_products(a, b, 1, 1))
+TC_UPDATE(tc_add_dot4_us, "0x57, 1, 0x54", old + tc_sum_products(a, b, 0, 1))
+TC_UPDATE(tc_add_dot4_uu, "0x57, 1, 0x50", old + tc_sum_products(a, b, 0, 0))
+#define tc_dot4_su(a, b) tc_dot4_us(b, a)
+#define tc_add_dot4_su(old, a, b) tc_add_dot4_us(old, b, a)
+TC_UPDATE(tc_mac, "0x33, 0, 0x21", old + a * b)
+TC_UPDATE(tc_add_shift, "0x5B, 2, 0x20", (old + a) >> (b & 31))
+/* Each byte of the last operand picks one: 0 to 3 from the first operand, 4 to 7 from the second. */
+TC_UPDATE(tc_shuffle, "0x57, 1, 0x64", tc_pick_bytes(old, a, b))
+
+/* tc_take and tc_put load and store at `*at`, then move it on by `step` bytes. */
+TC_STEPPING(i8, int8_t, 0, 0x00, 0)
+TC_STEPPING(u8, uint8_t, 4, 0x20, 0)
+TC_STEPPING(i16, int16_t, 1, 0x08, 1)
+TC_STEPPING(u16, uint16_t, 5, 0x28, 1)
+TC_STEPPING(i32, int32_t, 2, 0x10, 2)
+
+/* Four bytes at any alignment. */
+TC_INLINE int32_t tc_take_bytes(uint8_t **at, int32_t step) {
+#ifdef TC_XPULP
+    return tc_take_i32(at, step);
+#else
+    int32_t word;
+    memcpy(&word, *at, 4);
+    *at += step;
+    return word;
+#endif
+}
+
+/* Rounds and converts in one instruction. tc_rintf and its like stand in for calls to libm. */
+#ifdef __riscv_flen
+#define TC_ROUNDING(name, mode)                                                              \
+    TC_INLINE int32_t tc_##name##_i32(float a) {                                             \
+        int32_t whole;                                                                       \
+        __asm__("fcvt.w.s %0, %1, " #mode : "=r"(whole) : "f"(a));                           \
+        return whole;                                                                        \
+    }                                                                                        \
+    TC_INLINE float tc_##name##f(float a) {                                                  \
+        return fabsf(a) < 0x1p23f ? __builtin_copysignf((float)tc_##name##_i32(a), a) : a;   \
+    }
+#else
+#define TC_ROUNDING(name, mode)                                                  \
+    TC_INLINE int32_t tc_##name##_i32(float a) { return (int32_t)name##f(a); }   \
+    TC_INLINE float tc_##name##f(float a) { return name##f(a); }
+#endif
+TC_ROUNDING(rint, rne)
+TC_ROUNDING(floor, rdn)
+TC_ROUNDING(ceil, rup)
+TC_ROUNDING(trunc, rtz)
+
+/* The fills and copies below need a positive length. */
+
+TC_INLINE void tc_fill_words(uint8_t *to, int32_t word, int32_t words) {
+#ifdef TC_XPULP
+    __asm__ volatile(TC_HARDWARE_LOOP(0, "%2", 2, "sw %1, 0(%0)\naddi %0, %0, 4\n")
+                     : "+&r"(to) : "r"(word), "r"(words) : "memory");
+#else
+    for (int32_t done = 0; done < words; done++) memcpy(to + 4 * done, &word, 4);
+#endif
+}
+
+/* On the chip this goes on to the end of a word, on both sides. */
+TC_INLINE void tc_copy_run(uint8_t *to, const uint8_t *from, int32_t bytes) {
+#ifdef TC_XPULP
+    int32_t words = (bytes + 3) >> 2, a, b = 0, c = 0;
+    if (__builtin_constant_p(words) && words <= 3) {
+        const volatile int32_t *source = (const volatile int32_t *)from;
+        volatile int32_t *copy = (volatile int32_t *)to;
+        a = source[0];
+        if (words > 1) b = source[1];
+        if (words > 2) c = source[2];
+        copy[0] = a;
+        if (words > 1) copy[1] = b;
+        if (words > 2) copy[2] = c;
+    } else {
+        __asm__ volatile(TC_HARDWARE_LOOP(0, "%3", 2, ".insn i 0x0B, 2, %0, 4(%2)\n.insn s 0x2B, 2, %0, 4(%1)\n")
+                         : "=&r"(a), "+&r"(to), "+&r"(from) : "r"(words) : "memory");
+    }
+#else
+    memcpy(to, from, bytes);
+#endif
+}
+
+/* Packs `count` items of 1 or 4 bytes that lie `step` bytes apart. */
+TC_INLINE void tc_copy_items(uint8_t *to, const uint8_t *from, int32_t step, int32_t count, int item_bytes) {
+#ifdef TC_XPULP
+    int32_t item;
+    if (item_bytes == 1)
+        __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, ".insn r 0x0B, 7, 0, %0, %2, %3\n.insn s 0x2B, 0, %0, 1(%1)\n")
+                         : "=&r"(item), "+&r"(to), "+&r"(from) : "r"(step), "r"(count) : "memory");
+    else
+        __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, ".insn r 0x0B, 7, 16, %0, %2, %3\n.insn s 0x2B, 2, %0, 4(%1)\n")
+                         : "=&r"(item), "+&r"(to), "+&r"(from) : "r"(step), "r"(count) : "memory");
+#else
+    for (int32_t done = 0; done < count; done++) memcpy(to + done * item_bytes, from + done * step, item_bytes);
+#endif
+}
+
+TC_INLINE void tc_clear_bytes4(uint8_t *to) {
+#ifdef TC_XPULP
+    *(volatile int32_t *)to = 0;
+#else
+    memset(to, 0, 4);
+#endif
+}
+
+#endif
