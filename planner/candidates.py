@@ -1,8 +1,11 @@
 """Lists the solver's candidates: groups, which of their tensors stay in L1, and the best tilings for the room left."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import product
+
+import numpy as np
 
 from tilec.ir.view import Buffer
 from tilec.planner.groups import Group, fused_groups, single
@@ -11,7 +14,8 @@ from tilec.planner.settings import Settings
 from tilec.planner.timeline import Timeline
 
 _MAX_LEVEL_CHOICES = 4  # A group with more tensors than this keeps them in L1 in bundles.
-_FUSION_ALLOWANCE = 2.5  # A fused group this much slower than its layers is not grown further.
+_FUSION_ALLOWANCE = 2.0  # A group that costs this much more than its layers apart is not grown further ...
+_FUSION_PATIENCE = 1  # ... nor is one that failed to pay more often than this.
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,11 @@ class Room:
     l1_bytes: int
     l2_bytes: int  # For the arena: the weights are already taken off.
     in_l3: frozenset[Buffer] = frozenset()
+    least_l2: bool = False  # Whether using less of it is a goal.
+    l1_withheld: Mapping[int, int] = field(default_factory=dict)  # By position, for gaps between blocks.
+
+    def l1_at(self, position: int) -> int:
+        return self.l1_bytes - self.l1_withheld.get(position, 0)
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,8 @@ class Lister:
         self.singles = [single(timeline, position) for position in range(len(timeline))]
         self._chosen: dict[Hashable, list[Tiling]] = {}
         self._least: dict[Hashable, int] = {}
+        self._worths: dict[Hashable, float] = {}
+        self._fused: dict[int, list[Group]] = {}
         self._recent: dict[Hashable, Front] = {}
 
     def least_l1_bytes(self, group: Group, in_l3: frozenset[Buffer] = frozenset()) -> int:
@@ -65,14 +76,17 @@ class Lister:
         ]
         # Where all tensors together are small beside L1, there is nothing to decide.
         crowding = timeline.live_bytes([buffer for buffer in timeline.lifetimes if buffer not in timeline.pinned])
-        roomy = crowding <= min(room.l1_bytes // 4, room.l1_bytes - floor)
+        space = np.array([room.l1_at(position) for position in range(len(crowding))])
+        roomy = crowding <= np.minimum(space // 4, space - floor)
         must_stay = {b for b in may_stay if roomy[timeline.lifetimes[b].first : timeline.lifetimes[b].last + 1].all()}
         alive: list[list[Buffer]] = [[] for _ in timeline.layers]
         for buffer in may_stay:
             for position in range(timeline.lifetimes[buffer].first, timeline.lifetimes[buffer].last + 1):
                 alive[position].append(buffer)
         options = []
-        for number, group in enumerate(self._groups(room, (crowding > room.l1_bytes // 2).tolist())):
+        live = timeline.live_bytes(list(timeline.lifetimes))
+        cramped = live > (0 if room.least_l2 else room.l2_bytes)
+        for number, group in enumerate(self._groups(room, (crowding > room.l1_bytes // 2).tolist(), cramped.tolist())):
             if number % 16 == 0:
                 self._settings.progress(f"scoring layer {group.last + 1} of {len(timeline)}")
             if must_stay.isdisjoint(group.internal):
@@ -80,21 +94,38 @@ class Lister:
                 options += self._options(group, room, [b for b in near if b not in group.internal], must_stay)
         return Candidates(options, may_stay, must_stay)
 
-    def _groups(self, room: Room, crowded: Sequence[bool]) -> Iterator[Group]:
+    def _groups(self, room: Room, crowded: Sequence[bool], cramped: Sequence[bool]) -> Iterator[Group]:
+        """Fusion is tried where L1 is `crowded`. It has to pay, except where L2 is `cramped` too."""
         timeline, alone = self._timeline, []
         for group in self.singles:
             yield group
-            best = self._tilings(group, set(), room, (room.l1_bytes,))
-            alone.append(best[0].cost.cycles if best else 0)
-            for fused in fused_groups(timeline, group.last) if self._settings.fuse and crowded[group.last] else ():
-                if timeline.names[timeline.layers[fused.first]] in self._settings.pins:
+            alone.append(self._worth(group, room))
+            if not (self._settings.fuse and crowded[group.last]):
+                continue
+            misses = 0
+            if group.last not in self._fused:
+                self._fused[group.last] = list(fused_groups(timeline, group.last))
+            for fused in self._fused[group.last]:
+                if timeline.names[timeline.layers[fused.first]] in self._settings.pins or misses > _FUSION_PATIENCE:
                     break
                 if not crowded[fused.first]:
                     continue
-                best = self._tilings(fused, set(), room, (room.l1_bytes,))
-                if not best or best[0].cost.cycles > _FUSION_ALLOWANCE * sum(alone[fused.first :]):
+                cost, apart = self._worth(fused, room), sum(alone[fused.first :])
+                if cost > _FUSION_ALLOWANCE * apart:
                     break
-                yield fused
+                if cost < apart or any(cramped[fused.first : fused.last + 1]):
+                    yield fused
+                else:
+                    misses += 1
+
+    def _worth(self, group: Group, room: Room) -> float:
+        """What the group costs with all of L1, and its tensors outside."""
+        key = (self._key(group, set(), room.in_l3), room.l2_bytes)
+        if key not in self._worths:
+            best = self.front(group, set(), room.in_l3).best(room.l1_bytes, room.l2_bytes)
+            by_traffic = self._settings.objective == "traffic"
+            self._worths[key] = math.inf if not best else best.cost.traffic_bytes if by_traffic else best.cost.cycles
+        return self._worths[key]
 
     def _options(self, group: Group, room: Room, alive: list[Buffer], must_stay: set[Buffer]) -> Iterator[Option]:
         timeline = self._timeline
@@ -115,7 +146,8 @@ class Lister:
                 ),
                 None,
             )
-            left = room.l1_bytes - certain - sum(timeline.aligned(b.nbytes) for b in resident if b is not overwrites)
+            held = sum(timeline.aligned(buffer.nbytes) for buffer in resident if buffer is not overwrites)
+            left = room.l1_at(group.last) - certain - held
             if left < 0:
                 continue
             # Others may want part of what is left: tensors that pass by, and the next group's first constants.

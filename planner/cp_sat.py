@@ -5,17 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 from ortools.sat.python import cp_model
 
 
-def solve(model: cp_model.CpModel, seconds: float, *, insist: bool = True) -> cp_model.CpSolver | None:
-    """The best solution within `seconds` of deterministic time. With `insist`, None proves that there is none."""
+def solve(model: cp_model.CpModel, seconds: float, *, optimising: bool = True) -> cp_model.CpSolver | None:
+    """The best solution within `seconds` of deterministic time. If `optimising`, None proves there is none."""
     solver = cp_model.CpSolver()
     parameters = solver.parameters
     parameters.num_workers, parameters.random_seed, parameters.catch_sigint_signal = 1, 1, False
     parameters.max_deterministic_time = seconds
-    # These models have a tight linear relaxation, so time is better spent there than in presolve.
-    parameters.linearization_level, parameters.cp_model_probing_level, parameters.symmetry_level = 2, 0, 0
+    # Choosing options has a tight linear relaxation, so time is better spent there than in presolve.
+    parameters.linearization_level = 2 if optimising else 0
+    parameters.cp_model_probing_level = parameters.symmetry_level = 0
     parameters.max_presolve_iterations = 1
     status = _interruptible(solver, model)
-    if status == cp_model.UNKNOWN and insist:
+    if status == cp_model.UNKNOWN and optimising:
         parameters.max_deterministic_time, parameters.stop_after_first_solution = float("inf"), True
         status = _interruptible(solver, model)
     assert status != cp_model.MODEL_INVALID, model.validate()

@@ -36,6 +36,8 @@ class Layout:
         self.offsets: dict[AreaKey, int] = {}
         self.homes: dict[Buffer, Home] = {}
         self.sizes = dict.fromkeys(Memory, 0)
+        self.tops: dict[Memory, list[int]] = {}  # The end of the highest block, in each stage.
+        self._stages = len(choice.options)
         self._area_blocks: dict[AreaKey, Block] = {}
         for stage in range(len(choice.options)):
             self._add_areas(stage, choice)
@@ -55,6 +57,10 @@ class Layout:
         self.homes |= {buffer: Home(memory, base + offsets[block]) for buffer, block in buffers.items()}
         self.offsets |= {key: offsets[block] for key, block in areas.items()}
         self.sizes[memory] = base + height(offsets)
+        self.tops[memory] = [0] * self._stages
+        for block, offset in offsets.items():
+            for stage in range(block.first, min(block.last + 1, self._stages)):
+                self.tops[memory][stage] = max(self.tops[memory][stage], base + offset + block.size)
         return self.sizes[memory]
 
     def _add_areas(self, stage: int, choice: Choice) -> None:

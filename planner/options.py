@@ -9,13 +9,12 @@ import numpy as np
 
 from tilec.ir.dtypes import Array
 from tilec.ir.graph import Layer, Nest
-from tilec.ir.limits import MAX_TILES
 from tilec.ir.view import Buffer
 from tilec.planner.footprints import Footprints
 from tilec.planner.groups import Group
 from tilec.planner.scoring import Cost, Costs, Scorer, Style, wanted_scratch
 from tilec.planner.settings import Settings
-from tilec.planner.tile_sizes import candidate_sizes, loop_orders
+from tilec.planner.tile_sizes import candidate_sizes, loop_orders, plausible
 from tilec.planner.timeline import Timeline
 
 
@@ -102,7 +101,10 @@ class Catalogue:
         doubles = {"auto": [False, True], "single": [False], "double": [True]}[self._settings.buffering]
         if len(kept) == len(streams):
             doubles = doubles[:1]
-        cuts = [(-1, 1), *product(range(len(group.loops)), (4, 2, 1))] if staged else [(-1, 1)]
+        cuts = [(-1, 1)]
+        if staged:
+            parallel = sum(not loop.reduces for loop in group.loops)
+            cuts += [*product(range(parallel), (4, 2, 1)), *[(len(group.loops) - 1, 1)] * (parallel < len(group.loops))]
         styles = [
             Style(order, double, kept, direct, staged, cut)
             for order, double, direct, cut in product(loop_orders(group), doubles, directs, cuts)
@@ -126,7 +128,7 @@ class Catalogue:
     def _with_scratch(self, group: Group, sizes: Array) -> tuple[Array, Array]:
         """Where scratch would take much of L1, the candidate is also tried without it."""
         footprints = Footprints([loop.extent for loop in group.loops], sizes)
-        allowed = footprints.tiles <= max(MAX_TILES, footprints.tiles.min())
+        allowed = plausible(group, footprints, self._l1_bytes)
         heavy = allowed & (wanted_scratch(group, footprints, self._settings.target) > self._l1_bytes / 4)
         both = np.concatenate([sizes[:, allowed], sizes[:, heavy]], axis=1)
         return both, np.arange(both.shape[1]) < allowed.sum()

@@ -10,7 +10,8 @@ from ortools.sat.python import cp_model
 
 from tilec.planner.cp_sat import solve
 
-_SOLVER_BLOCKS = 400  # Beyond this many, NoOverlap2D rarely improves on best fit in the time that it gets.
+_WINDOWS = (1, 4, 12)  # How many stages on each side of an overflow are packed again, in successive tries.
+_MAX_FAILED_REPAIRS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +47,13 @@ def place(blocks: Sequence[Block], enough: int, seconds: float) -> dict[Block, i
         best = offsets if not best or height(offsets) < height(best) else best
         if height(best) <= bound:
             return best
-    if height(best) <= enough or len(blocks) > _SOLVER_BLOCKS:
-        return best
-    return _solved(best, max(bound, enough), seconds) or best
+    limit, failures = max(bound, enough), 0
+    for block in sorted(blocks, key=lambda block: block.first):
+        if best[block] + block.size > limit and failures < _MAX_FAILED_REPAIRS:
+            tries = (_repacked(best, block.first - width, block.last + width, limit, seconds) for width in _WINDOWS)
+            repaired = next(filter(None, tries), {})
+            best, failures = best | repaired, failures + (not repaired)
+    return best
 
 
 def _best_fit(blocks: Sequence[Block], ceiling: int | None) -> dict[Block, int]:
@@ -71,18 +76,16 @@ def _best_fit(blocks: Sequence[Block], ceiling: int | None) -> dict[Block, int]:
     return offsets
 
 
-def _solved(start: dict[Block, int], enough: int, seconds: float) -> dict[Block, int] | None:
-    unit = gcd(*(block.size for block in start))
-    model, limit = cp_model.CpModel(), height(start) // unit
-    top = model.new_int_var(enough // unit, limit, "")
-    places = {block: model.new_int_var(0, limit - block.size // unit, "") for block in start if block.size}
+def _repacked(offsets: dict[Block, int], first: int, last: int, limit: int, seconds: float) -> dict[Block, int]:
+    """New offsets below `limit` for the blocks alive in these stages, around the others; none if it finds none."""
+    free = [block for block in offsets if block.size and block.first <= last and first <= block.last]
+    first, last = min(block.first for block in free), max(block.last for block in free)
+    near = [block for block in offsets if block.size and block.first <= last and first <= block.last]
+    unit, model = gcd(*(block.size for block in near), *(offsets[block] for block in near)), cp_model.CpModel()
+    places = {block: model.new_int_var(0, (limit - block.size) // unit, "") for block in free}
     model.add_no_overlap_2d(
-        [model.new_fixed_size_interval_var(block.first, block.last - block.first + 1, "") for block in places],
-        [model.new_fixed_size_interval_var(place, block.size // unit, "") for block, place in places.items()],
+        [model.new_fixed_size_interval_var(block.first, block.last - block.first + 1, "") for block in near],
+        [model.new_fixed_size_interval_var(places.get(b, offsets[b] // unit), b.size // unit, "") for b in near],
     )
-    for block, place in places.items():
-        model.add(place + block.size // unit <= top)
-        model.add_hint(place, start[block] // unit)
-    model.minimize(top)
-    solver = solve(model, seconds, insist=False)
-    return solver and {block: solver.value(places[block]) * unit if block.size else 0 for block in start}
+    solver = solve(model, seconds, optimising=False)
+    return {block: solver.value(place) * unit for block, place in places.items()} if solver else {}

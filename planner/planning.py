@@ -17,7 +17,7 @@ from tilec.planner.stages import write_schedule
 from tilec.planner.timeline import Timeline
 
 MEMORY_ALLOWANCE = 0.25  # How much slower than the fastest plan `--objective memory` may be.
-_PLACEMENT_SECONDS = 0.15
+_PLACEMENT_SECONDS = 0.02  # Of deterministic time, for each repair.
 _PLACEMENT_ATTEMPTS = 12
 
 
@@ -26,6 +26,7 @@ class Planned:
     schedule: Schedule
     timeline: Timeline
     choice: Choice
+    layout: Layout
     l1_bytes: int  # The budget, also where `min` was asked for.
 
 
@@ -38,7 +39,7 @@ def placed(timeline: Timeline, choice: Choice, in_l3: frozenset[Buffer], setting
     layout = Layout(timeline, choice, in_l3, settings.target)
     for memory, enough in ((Memory.L1, l1_bytes), (Memory.L2, 0), (Memory.L3, MAX_MEMORY_BYTES)):
         layout.place(memory, enough, _PLACEMENT_SECONDS * settings.effort)
-    return Planned(write_schedule(timeline, choice, layout, settings.target), timeline, choice, l1_bytes)
+    return Planned(write_schedule(timeline, choice, layout, settings.target), timeline, choice, layout, l1_bytes)
 
 
 class _Planner:
@@ -112,7 +113,7 @@ class _Planner:
         arena = l2_bytes - sum(timeline.aligned(buffer.nbytes) for buffer in timeline.constants if buffer not in in_l3)
         if timeline.live_bytes([b for b in timeline.lifetimes if b in timeline.pinned - in_l3]).max() > 2 * arena:
             return None
-        room = Room(self._l1_bytes, arena, in_l3)
+        room = Room(self._l1_bytes, arena, in_l3, least_l2 or settings.objective == "memory")
         # The solver counts live bytes. Where they cannot be packed without gaps, it is asked again for fewer.
         for attempt in range(_PLACEMENT_ATTEMPTS):
             choice = self._choose(room, least_l2)
@@ -124,12 +125,21 @@ class _Planner:
             if l1_excess <= 0 and l2_excess <= 0:
                 return planned
             if l1_excess > 0:
-                floor = max(self._lister.least_l1_bytes(group, in_l3) for group in self._lister.singles)
-                step = max(l1_excess, self._l1_bytes // 50 << attempt)
-                room = replace(room, l1_bytes=max(room.l1_bytes - step, floor))
+                room = replace(room, l1_withheld=self._withheld(planned, room, self._l1_bytes // 100 << attempt))
             else:
                 room = replace(room, l2_bytes=room.l2_bytes - max(l2_excess, arena // 100 << attempt))
         return None
+
+    def _withheld(self, planned: Planned, room: Room, step: int) -> dict[int, int]:
+        """Less L1 for the layers where packing overflowed, and their neighbours; never less than they need."""
+        withheld, options = dict(room.l1_withheld), planned.choice.options
+        for option, top in zip(options, planned.layout.tops[Memory.L1]):
+            around = range(max(option.group.first - 1, 0), option.group.last + 1)
+            for position in around if top > self._l1_bytes else ():
+                spare = self._l1_bytes - self._lister.least_l1_bytes(self._lister.singles[position], room.in_l3)
+                more = max(step, (top - self._l1_bytes) // 4, self._timeline.alignment)
+                withheld[position] = min(room.l1_withheld.get(position, 0) + more, spare)
+        return withheld
 
     def _choose(self, room: Room, least_l2: bool) -> Choice | None:
         settings = self._settings

@@ -1,6 +1,6 @@
 """The one cost function: memory, traffic and cycles of a group, for all of its candidate tile sizes at once."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from math import prod
 
 import numpy as np
@@ -76,6 +76,7 @@ class Scorer:
         self._call_cycles = [self._mean_call_cycles(member) for member in group.members]
         self._start_cycles = target.cluster.stage_cycles + sum(cold_cycles(member.layer) for member in group.members)
         self._staging: dict[tuple[tuple[int, ...], L2Cut], tuple[Footprints, dict[int, StreamCost]]] = {}
+        self._latest: dict[Style, Costs] = {}
         self._fixed_bytes = self._aligned(wanted_scratch(group, footprints, target) * has_scratch)
         for buffer, box in group.internal.items():
             self._fixed_bytes = self._fixed_bytes + self._aligned(footprints.elements(box) * buffer.dtype.itemsize)
@@ -108,6 +109,22 @@ class Scorer:
         return np.asarray(full * prod((n - 1 + last / full) / n for n, last in zip(counts, ragged)))
 
     def costs(self, style: Style) -> Costs:
+        plain = replace(style, cut=(-1, 1))
+        if plain not in self._latest:  # Styles that differ only in their cut come in a row.
+            self._latest = {plain: self._cluster_costs(plain)}
+        costs = self._latest[plain]
+        if not style.in_l3:
+            return costs
+        l2_bytes, traffic, ends, rest, blocks = self._l3_costs(style)
+        return replace(
+            costs,
+            l2_bytes=l2_bytes,
+            traffic_bytes=costs.traffic_bytes + traffic,
+            cycles=ends + np.maximum(costs.cycles, rest + costs.cycles / blocks),
+            dma_cycles=np.maximum(costs.dma_cycles, ends + rest),
+        )
+
+    def _cluster_costs(self, style: Style) -> Costs:
         footprints, cluster, streams = self.footprints, self._target.cluster, self.group.streams
         tiles, zeros = footprints.tiles, footprints.ones * 0
         compute = tiles * cluster.tile_cycles
@@ -143,12 +160,8 @@ class Scorer:
         else:
             middle = compute + np.maximum(steady, issue)
         ends = edge[True] + edge[False] + latency * ((edge[True] > 0) * 1 + (edge[False] > 0))
-        cycles, dma, l2_bytes = self._start_cycles + ends + middle, ends + steady, zeros
-        if style.in_l3:
-            l2_bytes, l3_bytes, l3_ends, l3_rest, blocks = self._l3_costs(style)
-            cycles = l3_ends + np.maximum(cycles, l3_rest + cycles / blocks)
-            dma, traffic = np.maximum(dma, l3_ends + l3_rest), traffic + l3_bytes
-        return Costs(l1_bytes, l2_bytes, traffic, cycles, compute, dma, early_bytes, early_cycles, per_tile)
+        cycles = self._start_cycles + ends + middle
+        return Costs(l1_bytes, zeros, traffic, cycles, compute, ends + steady, early_bytes, early_cycles, per_tile)
 
     def _direct_accesses(self, number: int) -> int:
         root = self.group.root

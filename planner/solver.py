@@ -141,7 +141,7 @@ class Solver:
                 l1[group.first - 1].append((pick, option.cost.early_bytes))
         everything = timeline.live_bytes([buffer for buffer in timeline.lifetimes if buffer not in in_l3])
         for position in positions:
-            self._model.add(_sum(l1[position]) <= self._room.l1_bytes)
+            self._model.add(_sum(l1[position]) <= self._room.l1_at(position))
             self._model.add(_sum(l2[position]) + int(everything[position]) <= peak)
 
     def _hidden_waits(self) -> Terms:

@@ -6,12 +6,14 @@ from math import prod
 import numpy as np
 
 from tilec.ir.dtypes import Array
+from tilec.ir.limits import MAX_TILES
 from tilec.planner.footprints import Footprints
-from tilec.planner.groups import Group
+from tilec.planner.groups import Group, Stream
 
 _EXHAUSTIVE = 1500  # Up to this many combinations, every size is tried.
 _SINGLE_BUDGET = 1500
 _FUSED_BUDGET = 400
+_SMALLEST_KEPT = 24  # They decide `--l1 min`.
 
 
 def candidate_sizes(group: Group, pins: Mapping[str, int], l1_bytes: int) -> Array:
@@ -25,7 +27,7 @@ def candidate_sizes(group: Group, pins: Mapping[str, int], l1_bytes: int) -> Arr
     unsplit = [sizes[-1:] if loop.reduces else sizes for loop, sizes in zip(loops, choices)]
     grids = [_grid(_thinned(unsplit, budget))]
     if unsplit != choices and _crowds_l1(group, l1_bytes):
-        grids.append(_grid(_thinned(choices, 2 * budget)))
+        grids.append(_grid(_thinned(choices, budget * (2 if len(group.members) == 1 else 1))))
     return np.concatenate(grids, axis=1)
 
 
@@ -44,8 +46,24 @@ def _crowds_l1(group: Group, l1_bytes: int) -> bool:
     """Whether a modest tile with whole reductions is large enough for splitting them to pay."""
     modest = np.array([[loop.extent if loop.reduces else min(loop.extent, 8)] for loop in group.loops])
     footprints = Footprints([loop.extent for loop in group.loops], modest)
-    boxes = [(stream.buffer, stream.box) for stream in group.streams] + list(group.internal.items())
-    return sum(int(footprints.elements(box)[0]) * buffer.dtype.itemsize for buffer, box in boxes) > l1_bytes / 4
+    return bool(_tile_bytes(group, footprints, group.streams)[0] > l1_bytes / 4)
+
+
+def plausible(group: Group, footprints: Footprints, l1_bytes: int) -> Array:
+    """Which candidates are worth scoring: not too large for L1, and not far smaller than it calls for."""
+    tiles, total = footprints.tiles, _tile_bytes(group, footprints, group.streams)
+    # An output may share an input's bytes, and an irregular operand may stay in L2.
+    least = _tile_bytes(group, footprints, [x for x in group.streams if x.inbound and not x.irregular])
+    allowed = tiles <= max(MAX_TILES, tiles.min())
+    modest = tiles[total <= l1_bytes / 8].min(initial=MAX_TILES)
+    worthwhile = (least <= l1_bytes) & (tiles <= max(4 * modest, 64))
+    worthwhile[np.argsort(np.where(allowed, total, total.max() + 1), kind="stable")[:_SMALLEST_KEPT]] = True
+    return np.asarray(allowed & worthwhile)
+
+
+def _tile_bytes(group: Group, footprints: Footprints, streams: Sequence[Stream]) -> Array:
+    boxes = [(stream.buffer, stream.box) for stream in streams] + list(group.internal.items())
+    return sum((footprints.elements(box) * buffer.dtype.itemsize for buffer, box in boxes), footprints.ones * 0)
 
 
 def _useful_sizes(extent: int) -> list[int]:

@@ -37,6 +37,7 @@ class Builder:
         self.regions: list[list[Step]] = [[]]  # The model's steps, then those of each open Repeat.
         self.varying: set[Buffer] = set()  # The states of open loops.
         self.accumulators: set[Buffer] = set()
+        self.copied_from: dict[Buffer, View] = {}  # For each row-major copy, its original.
         self.input_names: dict[Buffer, str] = {}
         self.samples: dict[Buffer, Array] = {}
         self.static_inputs: set[str] = set()

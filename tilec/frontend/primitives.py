@@ -175,7 +175,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     """NumPy's matrix product. An integer operand may meet a float one."""
     if not (a.rank and b.rank) or a.shape[-1] != b.shape[-min(b.rank, 2)]:
         raise ModelError(f"shapes {a.shape} and {b.shape} cannot be multiplied; their inner extents must agree")
-    a, b, dtype = _factors(a, b)
+    a, b, dtype = _factors(*_without_flattening_copy(a, b))
     left, right = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
     batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
     left, right = (_dense_along(x, axes).expand(batch + x.shape[-2:]) for x, axes in ((left, [-1]), (right, [-1, -2])))
@@ -189,6 +189,22 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     shape = (*batch, left.shape[-2], right.shape[-1])
     product = compute(shape, term, over=a.shape[-1:], names=(*names, "m", "n", "k"), dtype=dtype)
     return product.reshape(batch + a.shape[-2:-1] + (b.shape[-1:] if b.rank > 1 else ()))
+
+
+def _without_flattening_copy(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Where `a` was copied only to flatten it in ONNX's order, reorder the rows of the constant `b` instead."""
+    source = current().copied_from.get(a.view.buffer) if b.is_constant and b.rank == 2 else None
+    if source is None or not (a.view.covers_buffer and a.view.is_row_major):
+        return a, b
+    inner = next((axis for axis in range(len(source.shape)) if prod(source.shape[axis:]) == a.shape[-1]), None)
+    if inner is None:
+        return a, b
+    stored = [axis for axis in source.order if axis >= inner]
+    flat = source.permute([*range(inner), *stored]).reshape(a.shape)
+    if flat is None:
+        return a, b
+    rows = b.reshape((*source.shape[inner:], -1)).transpose([*(axis - inner for axis in stored), -1])
+    return Tensor.of(flat), rows.reshape(b.shape)
 
 
 def _dense_along(x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -231,7 +231,11 @@ class Tensor(Arithmetic):
         return Tensor.of(self._copied(order))
 
     def row_major(self) -> Tensor:
-        return Tensor.of(self.view if self.view.is_row_major else self._copied(range(self.rank)))
+        if self.view.is_row_major:
+            return Tensor.of(self.view)
+        copy = self._copied(range(self.rank))
+        current().copied_from[copy.buffer] = self.view
+        return Tensor.of(copy)
 
     def write(self, target: View) -> None:
         """Copy it into `target`, which has its shape. `fuse` removes the copy where it can."""

@@ -1,0 +1,33 @@
+"""Compares onnxruntime, the host and sanitized C on many random models.
+
+python -m bench.fuzz [--first 0] [--count 2000] [--no-c]
+"""
+
+import argparse
+import sys
+import tempfile
+import traceback
+
+from tests.random_models import check_seed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--no-c", action="store_true")
+    arguments, failed = parser.parse_args(), 0
+    with tempfile.TemporaryDirectory() as folder:  # One folder, so that make builds the runtime once per target.
+        for done, seed in enumerate(range(arguments.first, arguments.first + arguments.count), 1):
+            try:
+                check_seed(seed, None if arguments.no_c else folder)
+            except Exception as error:
+                failed += 1
+                print(f"seed {seed}: {''.join(traceback.format_exception(error)[-3:])[-900:]}", flush=True)
+            if done % 50 == 0 or done == arguments.count:
+                print(f"{done - failed} passed, {failed} failed", flush=True)
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()
