@@ -44,6 +44,7 @@ _CYCLES = {
     "packed_step": 25.0,
     "block_step": 30.0,
     "vector_step": 10.0,
+    "float_packed_step": 28.0,
     "float_block_step": 30.0,
     "float_vector_step": 12.0,
     "group": 45.0,
@@ -234,9 +235,8 @@ def _product(nest: Nest, form: Product, extents: Sequence[Array], cores: int) ->
     per_block = -(-extents[form.column] // COLUMN_GROUP)
     groups, runs = _share(blocks, per_block, cores)
     words, gathers = -(-depth * form.itemsize // 4), form.gathers(run)
-    shape = "block_step" if lanes > 1 else "vector_step"
-    step = _CYCLES[shape if form.itemsize == 1 else f"float_{shape}"]
-    step = np.where(form.packable & (depth % 4 == 0), _CYCLES["packed_step"], step)
+    kind, packed = "" if form.itemsize == 1 else "float_", form.packable & (depth * form.itemsize % 4 == 0)
+    step = np.where(packed, _CYCLES[f"{kind}packed_step"], _CYCLES[f"{kind}{'block' if lanes > 1 else 'vector'}_step"])
     edges, joined = _edge_share(nest, form), _joined_run(nest, form, extents)
     pieces = edges * depth / run + (1 - edges) * depth / joined
     if element_step(nest.inputs[form.data], form.reductions[-1]) == 1:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tilec.ir.dtypes import FLOAT32, INT32, UINT32, is_integer
 from tilec.ir.expr import Expr
 from tilec.ir.instruction_counts import ROUNDINGS, clip_bits, is_add_shift
@@ -55,6 +57,9 @@ def _leftover(part: Expr) -> Expr | None:
         return Expr("c", INT32, part.args, "tc_least({}, {})" if part.op == "min" else "tc_greatest({}, {})")
     if part.op in ROUNDINGS and part.dtype == FLOAT32:
         return Expr("c", FLOAT32, part.args, f"tc_{part.op}f({{}})")
+    if part.is_constant and part.dtype == FLOAT32 and part.value != 0:
+        bits = np.float32(part.value).view(UINT32)
+        return Expr("c", FLOAT32, value=f"tc_number({bits:#x} /* {part.value:.7g} */)")
     return None
 
 

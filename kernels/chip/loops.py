@@ -70,16 +70,18 @@ def write_reduction(code: Writer) -> None:
     partial = PartialTotals(code, code.count_parameters(counts)) if site.call.partial else None
     outer, count = _split(code, counts, inner)
     blocks = (count + (width - 1)) >> (width.bit_length() - 1)
-    with code.core_runs(list(outer.values()), blocks) as (places, first, length):
-        with code.loop(first + length, start=first) as block:
-            spots = [block * width + lane for lane in range(width)]
-            spots[1:] = [code.variable(minimum(spot, count - 1)) for spot in spots[1:]]
-            lanes = [code.index(dict(zip(outer, places)), {} if inner is None else {inner: spot}) for spot in spots]
-            totals = _byte_maxima(code, lanes[0]) if as_words else _totals(code, lanes, partial)
-            if partial:
-                partial.finish(Results(code, lanes, None), totals, lanes)
-            else:
-                Results(code, lanes, None).write(totals)
+    with (
+        code.core_runs(list(outer.values()), blocks) as (places, first, length),
+        code.loop(first + length, start=first) as block,
+    ):
+        spots = [block * width + lane for lane in range(width)]
+        spots[1:] = [code.variable(minimum(spot, count - 1)) for spot in spots[1:]]
+        lanes = [code.index(dict(zip(outer, places)), {} if inner is None else {inner: spot}) for spot in spots]
+        totals = _byte_maxima(code, lanes[0]) if as_words else _totals(code, lanes, partial)
+        if partial:
+            partial.finish(Results(code, lanes, None), totals, lanes)
+        else:
+            Results(code, lanes, None).write(totals)
 
 
 def _reductions(code: Writer) -> tuple[int | None, dict[int, Expr], Expr]:

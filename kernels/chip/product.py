@@ -28,8 +28,8 @@ _COLUMNS_BESIDE_A_LONG_TABLE = 16
 def interleave(tile: Array, reductions: int) -> Array:
     """Within each whole group of columns, the columns' words alternate."""
     columns = tile.reshape(-1, tile.shape[-reductions - 1], prod(tile.shape[-reductions:])).copy()
-    whole = columns.shape[1] // COLUMN_GROUP * COLUMN_GROUP
-    groups = columns[:, :whole].reshape(len(columns), -1, COLUMN_GROUP, columns.shape[2] // 4, 4)
+    whole, per_word = columns.shape[1] // COLUMN_GROUP * COLUMN_GROUP, 4 // tile.itemsize
+    groups = columns[:, :whole].reshape(len(columns), -1, COLUMN_GROUP, columns.shape[2] // per_word, per_word)
     columns[:, :whole] = np.swapaxes(groups, 2, 3).reshape(len(columns), whole, columns.shape[2])
     return columns
 
@@ -39,7 +39,9 @@ class ProductKernel:
         self._code, self._form, site = code, form, code.site
         self._rows = Rows(code, form)
         self._depth = prod((site.count(loop) for loop in form.reductions), start=const(1))
-        self._packed = form.packable and site.can_pack(form.weights) and code.always(equal(self._depth & 3, 0))
+        self._packed = (
+            form.packable and site.can_pack(form.weights) and code.always(equal(self._depth * form.itemsize & 3, 0))
+        )
         self._dtype = wide_term(code).dtype
         self._chunk = _COLUMNS if self._rows.stack_bytes <= 192 else _COLUMNS_BESIDE_A_LONG_TABLE
 
@@ -64,12 +66,11 @@ class ProductKernel:
         columns = site.parameter("columns", site.count(form.column))
         partial = PartialTotals(code, batch | rows | {form.column: columns}) if site.call.partial else None
         totals = code.array("totals", c_type(self._dtype), self._chunk * form.lanes)
-        row_count = code.let(prod(rows.values(), start=const(1)))
-        blocks = [(row_count + 3) >> 2] if rows else []
+        block = RowBlock(code, rows, form.lanes)
+        blocks = [(block.rows + 3) >> 2] if rows else []
         self._rows.start()
         with code.core_runs([*batch.values(), *blocks], (columns + 3) >> 2) as (places, first, groups):
-            start = places[-1] * form.lanes if rows else const(0)
-            block = RowBlock(code, dict(zip(batch, places)), rows, start, row_count, form.lanes)
+            block.move_to(dict(zip(batch, places)), places[-1] * form.lanes if rows else const(0))
             pieces = self._rows.list_pieces(block)
             stop = code.variable(minimum((first + groups) * COLUMN_GROUP, columns))
             with code.loop(stop, start=first * COLUMN_GROUP, step=self._chunk) as column:

@@ -11,7 +11,7 @@ from operator import and_
 
 import numpy as np
 
-from tilec.ir.arithmetic import equal, maximum, minimum
+from tilec.ir.arithmetic import equal, maximum, minimum, not_equal
 from tilec.ir.dtypes import BOOL, INT32
 from tilec.ir.expr import Expr, const
 from tilec.ir.work_split import Product, padded_axes
@@ -20,23 +20,35 @@ from tilec.kernels.site import POINTER
 
 
 class RowBlock:
-    """The rows from number `start` on. Lanes past the last row repeat it."""
+    """The rows that are multiplied together. Lanes past the last row repeat it."""
 
-    def __init__(
-        self, code: Writer, batch: dict[int, Expr], counts: dict[int, Expr], start: Expr, rows: Expr, lanes: int
-    ) -> None:
-        self._code, self._batch, self._counts = code, batch, counts
-        self.used = code.let(minimum(rows - start, lanes))
-        self._first = places = code.digits(start, list(counts.values()))
-        self.lanes = [self._index(places)]
-        for lane in range(1, lanes):
-            if len(places) == 1:
-                places = [code.variable(minimum(start + lane, rows - 1))]
-            elif places:
-                places = [code.variable(place) for place in places]
+    def __init__(self, code: Writer, counts: dict[int, Expr], lanes: int) -> None:
+        self._code, self._counts, self._width = code, counts, lanes
+        self.rows = code.let(prod(counts.values(), start=const(1)))
+        # The row after the last block, and its place, which saves the next block a division.
+        self._next, self._next_places = code.variable(0), [code.variable(0) for _ in counts]
+
+    def move_to(self, batch: dict[int, Expr], start: Expr) -> None:
+        code, counts = self._code, list(self._counts.values())
+        self._batch, self.used = batch, code.let(minimum(self.rows - start, self._width))
+        if len(counts) < 2:
+            self._first = [start] * len(counts)
+            later = [[code.let(minimum(start + lane, self.rows - 1))] for lane in range(1, self._width)]
+        else:
+            with code.when(not_equal(start, self._next)):
+                self._remember(code.digits(start, counts))
+            self._first, later = [code.variable(place) for place in self._next_places], []
+            for lane in range(1, self._width):
                 with code.when(self.used > lane):
-                    code.count_on(places, list(counts.values()))
-            self.lanes.append(self._index(places))
+                    code.count_on(self._next_places, counts)
+                later.append([code.variable(place) for place in self._next_places])
+            code.count_on(self._next_places, counts)
+            code.set(self._next, start + self._width)
+        self.lanes = [self._index(places) for places in (self._first, *later)]
+
+    def _remember(self, places: Sequence[Expr]) -> None:
+        for target, place in zip(self._next_places, places):
+            self._code.set(target, place)
 
     def _index(self, places: Sequence[Expr]) -> Index:
         return self._code.index(self._batch, dict(zip(self._counts, places)))

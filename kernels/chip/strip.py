@@ -1,13 +1,14 @@
 """An expression, evaluated at successive iterations of one loop for a few lanes at a time."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 from tilec.ir.dtypes import BOOL, INT32
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import identity, total
 from tilec.ir.instruction_counts import without_idle_casts
 from tilec.ir.work_split import is_plain
-from tilec.kernels.chip.writer import Index, Writer, in_register
+from tilec.kernels.chip.writer import Index, Writer, c_call, in_register
 from tilec.kernels.generic import bind
 from tilec.kernels.site import load
 
@@ -106,10 +107,21 @@ class Results(Strip):
         rounds = [self.values(indices) for _ in range(times)]
         if term is not None:
             rounds = [[with_values(x, {total(term.dtype): sum_}) for x, sum_ in zip(rounds[0], totals)]]
-        stored = [[code.variable(_for_store(value)) for value in values] for values in rounds]
-        for values in stored:
-            for pointer, value in reversed(list(zip(self.outputs, values))):
-                code.put(pointer, self._step(code.site.output), value, dtype)
+        flat = _products_first(code, [value for values in rounds for value in values[::-1]])
+        stored = [code.variable(_for_store(value)) for value in flat]
+        for pointer, value in zip(cycle(self.outputs[::-1]), stored):
+            code.put(pointer, self._step(code.site.output), value, dtype)
+
+
+def _products_first(code: Writer, values: list[Expr]) -> list[Expr]:
+    """Multiply for all of `values` in turn, since a product is not ready for the very next instruction."""
+    while len(values) > 1:
+        found = [next((x for x in value.walk() if x.op == "mul" and x.dtype == INT32), None) for value in values]
+        products = {x: code.variable(c_call("tc_multiply({}, {})", *x.args)) for x in found if x is not None}
+        if not products:
+            break
+        values = [value.substitute(products) for value in values]
+    return values
 
 
 def _for_store(value: Expr) -> Expr:

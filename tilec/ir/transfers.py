@@ -65,7 +65,7 @@ def stage_traffic(stage: Stage) -> tuple[Traffic, Traffic]:
         for move in (step for step in steps if isinstance(step, Move)):
             tiles = np.arange(numbers.start, numbers.stop)
             tiles = tiles[over_tiles(move.trigger.fires(TILE, stage.tiles), tiles) != 0]
-            copy = transfer(move, TILE)
+            copy = transfer(move, TILE if len(numbers) > 1 else const(numbers[0]))  # As the back ends do.
             row_bytes, rows = over_tiles(copy.row_bytes, tiles), over_tiles(copy.rows, tiles)
             planes = np.prod([over_tiles(count, tiles) for count, _ in copy.planes], axis=0, dtype=np.int64)
             moved = (row_bytes * rows * planes).sum()

@@ -159,7 +159,7 @@ def _oriented(nest: Nest, data: int, weights: int) -> Product | None:
     rows = tuple(loop for loop in parallel_loops(nest) if loop not in w.loops)
     batch = tuple(loop for loop in parallel_loops(nest) if loop in w.loops and loop != own[-1])
     order = [access.plain_loop for access in w.accesses][-len(reductions) - 1 :]
-    packable = w.buffer.is_constant and itemsize == 1 and bool(rows) and order == [own[-1], *reductions]
+    packable = w.buffer.is_constant and bool(rows) and order == [own[-1], *reductions]
     return Product(
         data, weights, rows, batch, own[-1], tuple(reductions), itemsize, bool(taps), in_place, packable, prod(extents)
     )

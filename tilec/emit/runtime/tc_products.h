@@ -3,6 +3,7 @@
  * A lane is `segments` pieces of `words` 32-bit words; piece s of lane l starts at `table[s * lanes + l]`. A column is
  * in one piece, `step` bytes after the one before. The sums go to `totals[column * lanes + l]`, which has room up to a
  * multiple of four columns. A column of bytes may end within its last word if the lanes hold zeros from there on.
+ * The `packed` forms take whole groups of four columns, within which the columns' words alternate.
  */
 #ifndef TC_PRODUCTS_H
 #define TC_PRODUCTS_H
@@ -24,7 +25,7 @@
     ".else\n.insn r 0x57, 1, %[code], \\sum, \\a, \\b\n.endif\n.endm\n" text ".purgem take\n.purgem dot\n"
 #define TC_SIGNS(kind) [signs] "i"(kind), [code] "i"(kind == TC_SS ? 0x5C : kind == TC_UU ? 0x50 : 0x54)
 
-/* Four lanes by four columns, whose words alternate. It takes every register, so its state stays on the stack:
+/* Four lanes by four columns. It takes every register, so its state stays on the stack:
  * a0-a7 and s0-s7 are the sums, s8-s11 walk the lanes, ra the columns and t6 the table. */
 #define TC_SUMS "a0, a1, a2, a3, a4, a5, a6, a7, s0, s1, s2, s3, s4, s5, s6, s7"
 #define TC_DOTS(w, a, b, c, d) \
@@ -137,43 +138,54 @@ TC_BYTE_PRODUCTS(packed)
 TC_BYTE_PRODUCTS(block)
 TC_BYTE_PRODUCTS(vector)
 
-/* Floats have no post-increment load, so four steps share one update of the pointers. */
-#define TC_FOUR(step) step(0) step(1) step(2) step(3)
-#define TC_EACH_LANE(step, n) step(n, 0) if (lanes > 1) { step(n, 1) step(n, 2) step(n, 3) }
-#define TC_MULTIPLY(n, l) sums[n][l] = fmaf(x[l], w, sums[n][l]);
-#define TC_COLUMN(n) w = weights[n][place]; TC_EACH_LANE(TC_MULTIPLY, n)
-#define TC_READ(n, l) x[l] = piece[l][place];
-/* The empty asm keeps the compiler from starting more loads than it has registers for. */
-#define TC_STEP(at) { const int place = at; TC_EACH_LANE(TC_READ, 0) TC_COLUMN(0) TC_COLUMN(1) TC_COLUMN(2) \
-                      TC_COLUMN(3) __asm__ volatile("" ::: "memory"); }
-#define TC_MOVE(n) weights[n] += stride; if (n < lanes) piece[n] += stride;
-#define TC_START(n, l) piece[l] = (const float *)table[segment * lanes + l];
-#define TC_ZERO(n, l) sums[n][l] = 0;
-#define TC_OPEN(n) weights[n] = (const float *)(column + tc_least(n, columns - 1) * step); TC_EACH_LANE(TC_ZERO, n)
-#define TC_WRITE(n, l) totals[n * lanes + l] = sums[n][l];
-#define TC_CLOSE(n) TC_EACH_LANE(TC_WRITE, n)
+/* Floats have no post-increment load, so four steps share one update of the pointers. The loops below are unrolled by
+ * macros, as older compilers have no pragma for it. */
+#define TC_EACH_COLUMN(action) action(0) action(1) action(2) action(3)
+#define TC_EACH_LANE(action, n) action(n, 0) if (lanes > 1) { action(n, 1) action(n, 2) action(n, 3) }
 
-TC_INLINE void tc_floats(TC_PRODUCT_PARAMETERS(float), const int lanes) {
+#define TC_OPEN(n) weights[n] = (const float *)(column + tc_least(n, columns - 1) * step); TC_EACH_LANE(TC_ZERO, n)
+#define TC_ZERO(n, l) sums[n][l] = 0;
+#define TC_START(n, l) piece[l] = (const float *)table[segment * lanes + l];
+#define TC_READ_LANE(n, l) x[l] = piece[l][place];
+#define TC_READ_COLUMN(n) w[n] = packed ? weights[0][4 * place + n] : weights[n][place];
+#define TC_MULTIPLY_LANE(n, l) sums[n][l] = fmaf(x[l], w[n], sums[n][l]);
+#define TC_MULTIPLY(n) TC_EACH_LANE(TC_MULTIPLY_LANE, n)
+/* Loads come first, so that no product waits for one. */
+#define TC_STEP(at)                                                \
+    {                                                              \
+        const int place = at;                                      \
+        TC_EACH_LANE(TC_READ_LANE, 0)                              \
+        TC_EACH_COLUMN(TC_READ_COLUMN)                             \
+        __asm__ volatile("" ::: "memory");                         \
+        TC_EACH_COLUMN(TC_MULTIPLY)                                \
+    }
+#define TC_MOVE(n) weights[n] += packed ? 4 * steps : steps; if (n < lanes) piece[n] += steps;
+#define TC_WRITE_LANE(n, l) totals[n * lanes + l] = sums[n][l];
+#define TC_WRITE(n) TC_EACH_LANE(TC_WRITE_LANE, n)
+
+TC_INLINE void tc_floats(TC_PRODUCT_PARAMETERS(float), const int lanes, const int packed) {
     for (; columns > 0; columns -= 4, column += 4 * step, totals += 4 * lanes) {
         const float *weights[4], *piece[4] = {0};
-        float sums[4][4], x[4], w;
-        TC_FOUR(TC_OPEN)
+        float sums[4][4], x[4], w[4];
+        TC_EACH_COLUMN(TC_OPEN)
+        if (packed) weights[0] = (const float *)column;
         for (int32_t segment = 0; segment < segments; segment++) {
             TC_EACH_LANE(TC_START, 0)
             for (const float *end = piece[0] + (words & ~3); piece[0] != end;) {
-                const int stride = 4;
-                TC_FOUR(TC_STEP) TC_FOUR(TC_MOVE)
+                const int steps = 4;
+                TC_STEP(0) TC_STEP(1) TC_STEP(2) TC_STEP(3) TC_EACH_COLUMN(TC_MOVE)
             }
             for (const float *end = piece[0] + (words & 3); piece[0] != end;) {
-                const int stride = 1;
-                TC_STEP(0) TC_FOUR(TC_MOVE)
+                const int steps = 1;
+                TC_STEP(0) TC_EACH_COLUMN(TC_MOVE)
             }
         }
-        TC_FOUR(TC_CLOSE)
+        TC_EACH_COLUMN(TC_WRITE)
     }
 }
 
-TC_FUNCTION TC_UNUSED void tc_block_f32(TC_PRODUCT_PARAMETERS(float)) { tc_floats(TC_PRODUCT_ARGUMENTS, 4); }
-TC_FUNCTION TC_UNUSED void tc_vector_f32(TC_PRODUCT_PARAMETERS(float)) { tc_floats(TC_PRODUCT_ARGUMENTS, 1); }
+TC_FUNCTION TC_UNUSED void tc_packed_f32(TC_PRODUCT_PARAMETERS(float)) { tc_floats(TC_PRODUCT_ARGUMENTS, 4, 1); }
+TC_FUNCTION TC_UNUSED void tc_block_f32(TC_PRODUCT_PARAMETERS(float)) { tc_floats(TC_PRODUCT_ARGUMENTS, 4, 0); }
+TC_FUNCTION TC_UNUSED void tc_vector_f32(TC_PRODUCT_PARAMETERS(float)) { tc_floats(TC_PRODUCT_ARGUMENTS, 1, 0); }
 
 #endif

@@ -107,8 +107,9 @@ TC_FUNCTION TC_UNUSED int32_t tc_greater_bytes(int32_t a, int32_t b, int is_sign
 
 #endif
 
-TC_BINARY(tc_least, "0x33, 4, 0x02", tc_min_i32(a, b))
-TC_BINARY(tc_greatest, "0x33, 6, 0x02", tc_max_i32(a, b))
+TC_BINARY(tc_multiply, "0x33, 0, 0x01", a * b) /* A plain mul, but the compiler leaves it where it stands. */
+TC_BINARY(tc_p_min, "0x33, 4, 0x02", tc_min_i32(a, b))
+TC_BINARY(tc_p_max, "0x33, 6, 0x02", tc_max_i32(a, b))
 TC_BINARY(tc_max4_s, "0x57, 1, 0x18", tc_greater_bytes(a, b, 1))
 TC_BINARY(tc_max4_u, "0x57, 1, 0x1C", tc_greater_bytes(a, b, 0))
 TC_BINARY(tc_dot4_ss, "0x57, 1, 0x4C", tc_sum_products(a, b, 1, 1))
@@ -120,9 +121,17 @@ TC_UPDATE(tc_add_dot4_uu, "0x57, 1, 0x50", old + tc_sum_products(a, b, 0, 0))
 #define tc_dot4_su(a, b) tc_dot4_us(b, a)
 #define tc_add_dot4_su(old, a, b) tc_add_dot4_us(old, b, a)
 TC_UPDATE(tc_mac, "0x33, 0, 0x21", old + a * b)
-TC_UPDATE(tc_add_shift, "0x5B, 2, 0x20", (old + a) >> (b & 31))
+TC_UPDATE(tc_p_addn, "0x5B, 2, 0x20", (old + a) >> (b & 31))
 /* Each byte of the last operand picks one: 0 to 3 from the first operand, 4 to 7 from the second. */
 TC_UPDATE(tc_shuffle, "0x57, 1, 0x64", tc_pick_bytes(old, a, b))
+
+/* The compiler cannot see through an instruction, so constants go around it. */
+#define TC_CONSTANTS(a, b) (__builtin_constant_p(a) && __builtin_constant_p(b))
+TC_INLINE int32_t tc_least(int32_t a, int32_t b) { return TC_CONSTANTS(a, b) ? tc_min_i32(a, b) : tc_p_min(a, b); }
+TC_INLINE int32_t tc_greatest(int32_t a, int32_t b) { return TC_CONSTANTS(a, b) ? tc_max_i32(a, b) : tc_p_max(a, b); }
+TC_INLINE int32_t tc_add_shift(int32_t a, int32_t b, int32_t shift) {
+    return TC_CONSTANTS(a, b) ? (a + b) >> (shift & 31) : tc_p_addn(a, b, shift);
+}
 
 /* tc_take and tc_put load and store at `*at`, then move it on by `step` bytes. */
 TC_STEPPING(i8, int8_t, 0, 0x00, 0)
@@ -143,6 +152,17 @@ TC_INLINE int32_t tc_take_bytes(uint8_t **at, int32_t step) {
 #endif
 }
 
+/* A compiler would load the number from L2, which takes 17 cycles. */
+TC_INLINE float tc_number(uint32_t bits) {
+#if defined(TC_XPULP) && defined(__riscv_flen)
+    float number;
+    __asm__("fmv.w.x %0, %1" : "=f"(number) : "r"(bits));
+    return number;
+#else
+    return tc_float32(bits);
+#endif
+}
+
 /* Rounds and converts in one instruction. tc_rintf and its like stand in for calls to libm. */
 #ifdef __riscv_flen
 #define TC_ROUNDING(name, mode)                                                              \
@@ -152,7 +172,7 @@ TC_INLINE int32_t tc_take_bytes(uint8_t **at, int32_t step) {
         return whole;                                                                        \
     }                                                                                        \
     TC_INLINE float tc_##name##f(float a) {                                                  \
-        return fabsf(a) < 0x1p23f ? __builtin_copysignf((float)tc_##name##_i32(a), a) : a;   \
+        return fabsf(a) < tc_number(0x4B000000) ? copysignf(tc_##name##_i32(a), a) : a;      \
     }
 #else
 #define TC_ROUNDING(name, mode)                                                  \
@@ -178,16 +198,11 @@ TC_INLINE void tc_fill_words(uint8_t *to, int32_t word, int32_t words) {
 /* On the chip this goes on to the end of a word, on both sides. */
 TC_INLINE void tc_copy_run(uint8_t *to, const uint8_t *from, int32_t bytes) {
 #ifdef TC_XPULP
-    int32_t words = (bytes + 3) >> 2, a, b = 0, c = 0;
+    int32_t words = (bytes + 3) >> 2, a, b, c;
     if (__builtin_constant_p(words) && words <= 3) {
-        const volatile int32_t *source = (const volatile int32_t *)from;
-        volatile int32_t *copy = (volatile int32_t *)to;
-        a = source[0];
-        if (words > 1) b = source[1];
-        if (words > 2) c = source[2];
-        copy[0] = a;
-        if (words > 1) copy[1] = b;
-        if (words > 2) copy[2] = c;
+        __asm__ volatile("lw %0, 0(%4)\n.if %5 > 1\nlw %1, 4(%4)\n.endif\n.if %5 > 2\nlw %2, 8(%4)\n.endif\n"
+                         "sw %0, 0(%3)\n.if %5 > 1\nsw %1, 4(%3)\n.endif\n.if %5 > 2\nsw %2, 8(%3)\n.endif\n"
+                         : "=&r"(a), "=&r"(b), "=&r"(c) : "r"(to), "r"(from), "i"(words) : "memory");
     } else {
         __asm__ volatile(TC_HARDWARE_LOOP(0, "%3", 2, ".insn i 0x0B, 2, %0, 4(%2)\n.insn s 0x2B, 2, %0, 4(%1)\n")
                          : "=&r"(a), "+&r"(to), "+&r"(from) : "r"(words) : "memory");
@@ -214,7 +229,7 @@ TC_INLINE void tc_copy_items(uint8_t *to, const uint8_t *from, int32_t step, int
 
 TC_INLINE void tc_clear_bytes4(uint8_t *to) {
 #ifdef TC_XPULP
-    *(volatile int32_t *)to = 0;
+    __asm__ volatile("sw zero, 0(%0)" ::"r"(to) : "memory");
 #else
     memset(to, 0, 4);
 #endif

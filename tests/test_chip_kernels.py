@@ -1,0 +1,114 @@
+"""The cluster's kernels against the host's, on seeded random layers.
+
+Only GVSoC runs the Xpulpv2 instructions. The host and QEMU run the same blocking and packing in plain C.
+"""
+
+import os
+import re
+
+import numpy as np
+import pytest
+
+import tilec
+from tests.calls import Call, Fixed, model_of
+from tests.harness import check_plan_as_c
+from tests.test_runtime import TOOLS, require
+
+BYTES = (np.int8, np.uint8)
+SEEDS = range(int(os.environ.get("KERNEL_SEEDS", "1")))
+
+
+class Layers:
+    def __init__(self, seed):
+        self._random = np.random.default_rng(seed)
+
+    def pick(self, *choices):
+        return choices[self._random.integers(len(choices))]
+
+    def values(self, dtype, *shape):
+        if dtype == np.float32:
+            return self._random.uniform(-1, 1, shape).astype(dtype)
+        return self._random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape).astype(dtype)
+
+    def quantization(self, dtype, scale):
+        return Fixed(np.array(scale, np.float32)), Fixed(self.values(dtype))
+
+    def window(self, *, dilated=True):
+        """The spatial extents of an input, and window attributes that fit it."""
+        rank = self.pick(1, 2, 2, 2, 2, 3)
+        sizes = [self.pick(1, 2, 3, 3, 3, 3, 4, 5)] * rank if rank == 2 else [self.pick(1, 2, 3) for _ in range(rank)]
+        sizes[0] = self.pick(sizes[0], sizes[0], sizes[0], 1, 3, 7)
+        dilations = [self.pick(1, 1, 1, 1, 2) if dilated else 1 for _ in sizes]
+        extents = [(k - 1) * d + self.pick(1, 2, 5, 9 if rank < 3 else 3) for k, d in zip(sizes, dilations)]
+        pads = [self.pick(0, size // 2, size // 2, size - 1) for size in sizes * 2]
+        strides = [self.pick(1, 1, 1, 2, 2, 3)] * rank
+        attributes = {"kernel_shape": sizes, "strides": strides, "pads": self.pick(pads, pads, [0] * 2 * rank)}
+        return extents, attributes | ({"dilations": dilations} if dilated else {})
+
+    def convolution(self, groups, depth, filters):
+        extents, attributes = self.window()
+        x_type = self.pick(*BYTES, *BYTES, np.float32)
+        w_type = x_type if x_type == np.float32 else self.pick(np.int8, np.int8, np.uint8)
+        x = self.values(x_type, self.pick(1, 1, 2), groups * depth, *extents)
+        w = self.values(w_type, groups * filters, depth, *attributes["kernel_shape"])
+        weights, attributes["group"] = self.pick(Fixed(w), Fixed(w), Fixed(w), w), groups
+        if x_type == np.float32:
+            return Call("Conv", x, weights, Fixed(self.values(x_type, len(w))), **attributes)
+        if self.pick(True, False, False):
+            return Call("ConvInteger", x, weights, Fixed(self.values(x_type)), **attributes)
+        scales = Fixed(self._random.uniform(0.01, 0.02, len(w)).astype(np.float32)), Fixed(np.zeros(len(w), w_type))
+        given = x, *self.quantization(x_type, 0.1), weights, *scales, *self.quantization(x_type, 0.2 * w[0].size ** 0.5)
+        return Call("QLinearConv", *given, Fixed(self.values(np.int16, len(w)).astype(np.int32)), **attributes)
+
+    def conv(self):
+        return self.convolution(self.pick(1, 1, 1, 2), self.pick(1, 3, 4, 8, 13, 16), self.pick(2, 4, 7, 16, 37))
+
+    def depthwise(self):
+        return self.convolution(self.pick(3, 8, 17), 1, self.pick(1, 1, 1, 2))
+
+    def matmul(self):
+        rows, depth, columns = self.pick(1, 1, 2, 9, 33), self.pick(3, 4, 27, 64, 301, 520), self.pick(1, 5, 16, 70)
+        batch = self.pick((), (), (3,))
+        if self.pick(True, False, False):
+            flips = {"transA": self.pick(0, 1), "transB": self.pick(0, 1)}
+            a = self.values(np.float32, *(rows, depth)[:: 1 - 2 * flips["transA"]])
+            b = self.values(np.float32, *(depth, columns)[:: 1 - 2 * flips["transB"]])
+            return Call("Gemm", a, self.pick(b, Fixed(b)), self.values(np.float32, columns), **flips)
+        a = self.values(self.pick(*BYTES), *batch, rows, depth)
+        b = self.values(self.pick(*BYTES), *self.pick((), batch), depth, columns)
+        return Call("MatMulInteger", a, self.pick(b, Fixed(b)))
+
+    def pool(self):
+        extents, attributes = self.window(dilated=False)
+        kind, dtype = self.pick(("MaxPool", np.int8), ("MaxPool", np.uint8), *[(k, np.float32) for k in POOLS])
+        if self.pick(True, False, False):
+            attributes = {"kernel_shape": extents}
+        return Call(kind, self.values(dtype, 1, self.pick(3, 8, 36), *extents), **attributes)
+
+    def other(self):
+        dtype = self.pick(*BYTES, np.int16, np.int32, np.float32)
+        x, floats = self.values(dtype, 5, self.pick(3, 40), 11), self.values(np.float32, 7, self.pick(5, 160))
+        return self.pick(
+            Call("Add", x, self.values(dtype, *self.pick(x.shape, (11,), (5, 1, 1)))),
+            Call("Transpose", x, perm=[2, 0, 1]),
+            Call("ReduceMax", x.astype(self.pick(np.int8, np.int32)), [self.pick(0, 1, 2)]),
+            Call("QuantizeLinear", floats, *self.quantization(self.pick(*BYTES), 1 / 256)),
+            Call(self.pick("Softmax", "Round", "Floor", "Ceil"), floats * 8),
+        )
+
+
+POOLS = ("MaxPool", "AveragePool")
+KERNELS = {"conv": "product", "depthwise": "window", "matmul": "product", "pool": "window", "other": "map"}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    ("platform", "l1"), [("host", "1500"), ("qemu", "64k"), ("gvsoc", "1500"), ("gvsoc", "6k"), ("gvsoc", "64k")]
+)
+@pytest.mark.parametrize("kind", KERNELS)
+def test_random_layers_match_the_host(kind, platform, l1, seed, tmp_path):
+    require("make", *TOOLS[platform])
+    layers = Layers([seed, *f"{platform}{l1}".encode()])
+    model, inputs = model_of([getattr(layers, kind)() for _ in range(10)])
+    check_plan_as_c(tilec.plan(model, inputs=inputs, l1=l1), None, tmp_path, 0, platform)
+    assert re.search(rf"void {KERNELS[kind]}_\d", (tmp_path / "network_kernels.h").read_text())
