@@ -5,6 +5,8 @@
 
 /* For the SDK's frames beneath the entry function. */
 #define SDK_STACK_BYTES 64
+/* Kernels load whole words, so they may read a little past their last byte. */
+#define SPARE_BYTES 4
 
 typedef struct {
     void (*entry)(void *, int);
@@ -44,14 +46,14 @@ void tc_close(void) {
 tc_counters_t tc_counters(void) { return open_count ? tc_traffic : traffic_at_close; }
 
 uint8_t *tc_l1_acquire(uint32_t bytes) {
-    uint8_t *block = bytes <= TC_L1_SIZE - l1_used_bytes ? pi_cl_l1_malloc(&cluster, bytes ? bytes : 1) : NULL;
+    uint8_t *block = bytes <= TC_L1_SIZE - l1_used_bytes ? pi_cl_l1_malloc(&cluster, bytes + SPARE_BYTES) : NULL;
     if (block)
         l1_used_bytes += bytes;
     return block;
 }
 
 void tc_l1_release(uint8_t *block, uint32_t bytes) {
-    pi_cl_l1_free(&cluster, block, bytes ? bytes : 1);
+    pi_cl_l1_free(&cluster, block, bytes + SPARE_BYTES);
     l1_used_bytes -= bytes;
 }
 
