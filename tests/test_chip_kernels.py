@@ -102,9 +102,7 @@ KERNELS = {"conv": "product", "depthwise": "window", "matmul": "product", "pool"
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(
-    ("platform", "l1"), [("host", "1500"), ("qemu", "64k"), ("gvsoc", "1500"), ("gvsoc", "6k"), ("gvsoc", "64k")]
-)
+@pytest.mark.parametrize(("platform", "l1"), [("qemu", "64k"), ("qemu", "1500"), ("gvsoc", "1500"), ("gvsoc", "64k")])
 @pytest.mark.parametrize("kind", KERNELS)
 def test_random_layers_match_the_host(kind, platform, l1, seed, tmp_path):
     require("make", *TOOLS[platform])
@@ -112,3 +110,22 @@ def test_random_layers_match_the_host(kind, platform, l1, seed, tmp_path):
     model, inputs = model_of([getattr(layers, kind)() for _ in range(10)])
     check_plan_as_c(tilec.plan(model, inputs=inputs, l1=l1), None, tmp_path, 0, platform)
     assert re.search(rf"void {KERNELS[kind]}_\d", (tmp_path / "network_kernels.h").read_text())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("platform", ["host", "gvsoc"])
+@pytest.mark.parametrize("kind", KERNELS)
+def test_tiles_of_any_shape_match_the_host(kind, platform, seed, tmp_path):
+    """The planner avoids awkward tiles, so these are pinned: single rows, ragged edges and split reductions."""
+    require("make", *TOOLS[platform])
+    layers = Layers([seed, *platform.encode()])
+    model, inputs = model_of([getattr(layers, kind)() for _ in range(6)])
+    timeline = tilec.plan(model, inputs=inputs, no_fuse=True).planned.timeline
+    pins = {
+        timeline.names[layer]: {
+            loop.name: layers.pick(loop.extent, loop.extent, -(-loop.extent // 2), -(-loop.extent // 12))
+            for loop in layer.loops
+        }
+        for layer in timeline.layers
+    }
+    check_plan_as_c(tilec.plan(model, inputs=inputs, no_fuse=True, tile=pins), None, tmp_path, 0, platform)

@@ -100,6 +100,8 @@ class Results(Strip):
     ) -> None:
         super().__init__(code, code.nest.result, lanes, loop, held)
         self.outputs = [self._open(code.site.output, lane) for lane in lanes]
+        # Lanes that are known to be one place have one pointer, which must move only once.
+        self._stored = [lane for lane, at in enumerate(self.outputs) if at not in self.outputs[:lane]][::-1]
 
     def write(self, totals: Sequence[Expr] = (), times: int = 1, indices: Sequence[Index] | None = None) -> None:
         """Store the next `times` iterations."""
@@ -107,10 +109,10 @@ class Results(Strip):
         rounds = [self.values(indices) for _ in range(times)]
         if term is not None:
             rounds = [[with_values(x, {total(term.dtype): sum_}) for x, sum_ in zip(rounds[0], totals)]]
-        flat = _products_first(code, [value for values in rounds for value in values[::-1]])
+        flat = _products_first(code, [values[lane] for values in rounds for lane in self._stored])
         stored = [code.variable(_for_store(value)) for value in flat]
-        for pointer, value in zip(cycle(self.outputs[::-1]), stored):
-            code.put(pointer, self._step(code.site.output), value, dtype)
+        for lane, value in zip(cycle(self._stored), stored):
+            code.put(self.outputs[lane], self._step(code.site.output), value, dtype)
 
 
 def _products_first(code: Writer, values: list[Expr]) -> list[Expr]:
