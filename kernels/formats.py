@@ -43,7 +43,8 @@ def decode(bits: Expr, dtype: DType) -> Expr:
         result = where(equal(size, overflow), _INFINITY, result)
     if overflow == sign_bit:  # NaN takes the place of negative zero.
         result = where(equal(code, sign_bit), _QUIET_NAN, result)
-    return (result | ((code & sign_bit) << (32 - int(info.bits)))).bitcast(FLOAT32)
+    signed: Expr = result | ((code & sign_bit) << (32 - info.bits))
+    return signed.bitcast(FLOAT32)
 
 
 def encode(value: Expr, dtype: DType) -> Expr:

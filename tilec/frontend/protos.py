@@ -52,7 +52,7 @@ def names_read(node: onnx.NodeProto) -> set[str]:
     names = set(node.input)
     for body in bodies(node):
         inside = {name for inner in body.node for name in inner.output}
-        inside.update(item.name for item in (*body.input, *body.initializer))
+        inside.update((info.name for info in body.input), (tensor.name for tensor in body.initializer))
         names |= {info.name for info in body.output}.union(*map(names_read, body.node)) - inside
     return names - {""}
 
