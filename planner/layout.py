@@ -1,6 +1,6 @@
 """The blocks of memory that a choice needs, and where they go."""
 
-from collections.abc import Hashable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
@@ -26,7 +26,18 @@ class Area:
 
 
 # An area's key is (stage, role, which): the role "l1" or "l2" of a stream, "fused" of a buffer, "partial" or "scratch".
-AreaKey = tuple[int, str, Hashable]
+AreaKey = tuple[int, str, int | Buffer | None]
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A block at its offset. `role` is "tensor" for a whole buffer, or else an area's role."""
+
+    memory: Memory
+    offset: int
+    block: Block
+    role: str
+    buffer: Buffer | None
 
 
 class Layout:
@@ -63,12 +74,20 @@ class Layout:
                 self.tops[memory][stage] = max(self.tops[memory][stage], base + offset + block.size)
         return self.sizes[memory]
 
+    def placed(self, choice: Choice) -> Iterator[Placed]:
+        for block, buffer in {block: buffer for buffer, block in self._buffer_blocks.items()}.items():
+            yield Placed(self.homes[buffer].memory, self.homes[buffer].offset, block, "tensor", buffer)
+        for key, block in self._area_blocks.items():
+            stage, role, which = key
+            owner = choice.options[stage].group.streams[which].buffer if isinstance(which, int) else which
+            yield Placed(self.areas[key].memory, self.offsets[key], block, role, owner)
+
     def _add_areas(self, stage: int, choice: Choice) -> None:
         option = choice.options[stage]
         group, style = option.group, option.tiling.style
         loops = TileLoops.of(option)
 
-        def add(role: str, which: Hashable, area: Area, early: bool = False) -> None:
+        def add(role: str, which: int | Buffer | None, area: Area, early: bool = False) -> None:
             self.areas[stage, role, which] = area
             self._area_blocks[stage, role, which] = Block(area.slots * area.slot_bytes, stage - early, stage)
 

@@ -1,6 +1,6 @@
 """Writes a placed choice down as a Schedule: which transfer starts, and is awaited, when."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilec.ir.dtypes import UINT8
@@ -69,7 +69,7 @@ class _StageWriter:
         early = [move for move in self._moves if move.far.memory == Memory.WEIGHTS]
         self.prefetched = early if option.prefetched else []
 
-    def _area(self, role: str, which: Hashable, buffer: Buffer) -> Tile | None:
+    def _area(self, role: str, which: int | Buffer | None, buffer: Buffer) -> Tile | None:
         key = (self._number, role, which)
         if (area := self._layout.areas.get(key)) is None:
             return None

@@ -101,8 +101,8 @@ def layer_names(graph: Graph) -> dict[Layer, str]:
     names = {}
     for layer in layers(graph.nodes):
         first = layer.source.op_types[0] if layer.source.op_types else "copy"
-        words = re.findall("[A-Z]+[a-z]*|[a-z]+", first)
-        kind = "".join(words if len("".join(words)) <= 10 else [word[:3] for word in words[-3:]]).lower() or "op"
+        kind = re.sub("[^a-z]", "", re.sub("Linear$|^Global|(?<=Norm)alization", "", first).lower())
+        kind = kind.replace("average", "avg")[:12] or "op"
         seen[kind] += 1
         names[layer] = f"{kind}{seen[kind]}"
     return names

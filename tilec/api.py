@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import math
 import threading
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ import numpy as np
 
 from tilec.carry import with_carries
 from tilec.figures import StageFigures, stage_figures, totals
+from tilec.files import write_text
 from tilec.flags import PlanningFlags, Request, read_flags
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import FitError, ModelError, ScheduleError, TilecError
@@ -143,6 +145,17 @@ class Plan:
     def save(self, path: str | PathLike[str]) -> None:
         """Write a plan file, which `load_plan`, `tilec run` and `tilec emit` take in place of the model."""
         write_plan_file(Path(path), self.model, self.request, self.planned)
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write the plan as one self-contained HTML page."""
+        from tilec.report.page import plan_page
+
+        write_text(Path(path), plan_page(self))
+
+    def _repr_html_(self) -> str:
+        from tilec.report.page import plan_page
+
+        return f'<iframe srcdoc="{html.escape(plan_page(self))}" style="width:100%;height:900px;border:0"></iframe>'
 
     def emit(
         self,

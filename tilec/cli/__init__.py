@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from tilec.cli import commands
+from tilec.cli import bench, commands
 from tilec.ir.errors import TilecError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (commands.plan, commands.run, commands.emit, commands.ops, commands.targets):
+for _command in (commands.plan, commands.run, commands.emit, bench.bench, commands.ops, commands.targets):
     app.command()(_command)
 
 

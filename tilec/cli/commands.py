@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import tilec
-from tilec.cli.options import Json, flag_name, with_planning_flags
+from tilec.cli.options import Json, Report, flag_name, with_planning_flags
 from tilec.cli.terminal import notify, print_table, progress, say, shortened
 from tilec.ir.errors import TilecError
 
@@ -40,6 +40,7 @@ def protect(outputs: list[Path | None], inputs: list[Any]) -> None:
 def plan(
     model: ModelArgument,
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Save the plan as JSON.")] = None,
+    report: Report = None,
     as_json: Json = False,
     *,
     flags: dict[str, Any],
@@ -47,12 +48,14 @@ def plan(
     """Choose tiles and memory offsets, and print the plan."""
     from tilec.cli.plan_table import print_plan
 
-    protect([output], [model, flags.get("inputs"), flags.get("target")])
+    protect([output, report], [model, flags.get("inputs"), flags.get("target")])
     with progress() as show:
         planned = open_plan(model, flags, show)
     notify(planned.notices)
     if output:
         planned.save(output)
+    if report:
+        planned.report(report)
     print(json.dumps(planned.summary())) if as_json else print_plan(planned)
 
 

@@ -1,0 +1,102 @@
+"""Turns the flags of `tilec bench` into one job per row."""
+
+import hashlib
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from itertools import product
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+
+from tilec.api import plan
+from tilec.flags import PlanningFlags, read_flags
+from tilec.ir.errors import TilecError
+from tilec.models import Model, named_arrays, open_model
+from tilec.planner.alternatives import runners_up
+from tilec.targets import load_target
+
+SWEPT = ("target", "l1", "l2", "l3", "objective", "buffering")
+MAX_ROWS = 1_000_000
+_RUNNERS_UP = 4
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What the jobs of one model share. It travels to the workers, which need not see the user's files."""
+
+    model: Model
+    inputs: Mapping[str, Any] | None
+    digest: str
+
+
+@dataclass(frozen=True)
+class Job:
+    subject: int
+    flags: dict[str, Any]
+    simulate: bool
+    layer: str | None = None
+    origin: str | None = None
+
+    def key(self, subject: Subject) -> str:
+        facts = (version("tilec"), subject.model.label, subject.digest, sorted(self.flags.items()), self.simulate)
+        return hashlib.sha256(repr((facts, self.layer, self.origin)).encode()).hexdigest()[:16]
+
+
+def open_subject(source: str, flags: Mapping[str, Any]) -> Subject:
+    model = open_model(source)
+    inputs = named_arrays(flags["inputs"], model.input_names, "--inputs") if "inputs" in flags else None
+    digest = hashlib.sha256(model.proto.SerializeToString(deterministic=True))
+    for name, array in sorted((inputs or {}).items()):
+        digest.update(pickle.dumps((name, np.shape(array), np.asarray(array).tobytes())))
+    return Subject(model, inputs, digest.hexdigest())
+
+
+def sweep_jobs(subjects: Sequence[Subject], flags: Mapping[str, Any], simulate: bool) -> list[Job]:
+    """Every combination of the comma lists. Bad flags are refused before anything is planned."""
+    lists: dict[str, list[Any]] = {name: _items(name, flags[name]) for name in SWEPT if name in flags}
+    lists["target"] = [load_target(name) for name in lists.get("target", ["siracusa"])]
+    if len({target.name for target in lists["target"]}) < len(lists["target"]):
+        raise TilecError("--target: two targets have the same name, so their rows would look alike; rename one")
+    if len(subjects) * prod(map(len, lists.values())) > MAX_ROWS:
+        raise TilecError(f"the sweep has more than {MAX_ROWS:,} rows, which is the limit; split its lists")
+    fixed = {name: value for name, value in flags.items() if name not in (*SWEPT, "inputs")}
+    for name, values in lists.items():
+        for value in values:
+            read_flags(cast(PlanningFlags, fixed | {name: value}))
+    combinations = [fixed | dict(zip(lists, values)) for values in product(*lists.values())]
+    return [Job(subject, combination, simulate) for subject in range(len(subjects)) for combination in combinations]
+
+
+def _items(name: str, text: str) -> list[str]:
+    items = [item.strip() for item in text.split(",") if item.strip()]
+    if not items or any(len(item) == 3 and item.startswith("0") and item.isdigit() for item in items):
+        raise TilecError(f"--{name}: {text!r} is ambiguous; commas separate values, so write 64000 or 16k,64k")
+    return list(dict.fromkeys(items))
+
+
+def layer_jobs(subject: Subject, job: Job, layer: str) -> Iterator[Job]:
+    """The solver's own tiling of `layer`, its runners-up, and each `--tile` that the user gave for it."""
+    pins: list[str] = job.flags.get("tile", [])
+    own = [pin for pin in pins if pin.partition(":")[0].strip().lower() == layer]
+    others = [pin for pin in pins if pin not in own]
+
+    def pinned(origin: str, *pin: str) -> Job:
+        return replace(job, flags=job.flags | {"tile": [*others, *pin]}, layer=layer, origin=origin)
+
+    free = plan(subject.model, inputs=subject.inputs, **pinned("solver").flags)
+    ids = [figures.id for stage in free.stages for figures in stage.layers]
+    if layer not in ids:
+        raise TilecError(
+            f"--layer: there is no layer {layer!r}; use an id from the plan's table ({', '.join(ids[:12])})"
+        )
+    yield pinned("solver")
+    for sizes in runners_up(free.planned, free.request.settings, layer, _RUNNERS_UP):
+        yield pinned("runner-up", pin_text(layer, sizes))
+    yield from (pinned("yours", pin) for pin in own)
+
+
+def pin_text(layer: str, sizes: Mapping[str, int]) -> str:
+    return f"{layer}:{','.join(f'{axis}={size}' for axis, size in sizes.items())}"
