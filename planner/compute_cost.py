@@ -37,49 +37,55 @@ from tilec.ir.work_split import (
 
 _CYCLES = {
     # One instruction of an expression, with its stalls.
-    "integer": 1.1,
-    "float": 1.4,
-    "checked_load": 8.0,
+    "integer": 1.24,
+    "float": 1.11,
+    "checked_load": 2.29,
     # Products. A step is one word of each lane and of each column in a group.
     "packed_step": 25.0,
-    "block_step": 30.0,
-    "vector_step": 10.0,
-    "float_packed_step": 28.0,
-    "float_block_step": 30.0,
-    "float_vector_step": 12.0,
-    "group": 45.0,
-    "vector_group": 25.0,
-    "piece": 9.0,
-    "column": 4.0,
-    "rolled_column": 4.0,
-    "chunk": 80.0,
-    "row_block": 50.0,
-    "listed_piece": 25.0,
-    "gathered_piece": 20.0,
-    "gathered_word": 4.0,
-    "gathered_item": 3.0,
-    "product_call": 60.0,
+    "block_step": 29.3,
+    "vector_step": 9.97,
+    "float_packed_step": 36.7,
+    "float_block_step": 41.1,
+    "float_vector_step": 13.8,
+    "group": 76.0,
+    "float_group": 120.0,
+    "vector_group": 18.3,
+    "piece": 7.88,
+    "float_piece": 36.5,
+    "column": 3.74,
+    "rolled_column": 5.48,
+    "chunk": 66.0,
+    "row_block": 120.0,
+    "padded_block": 51.0,
+    "listed_piece": 69.0,
+    "gathered_piece": 25.4,
+    "gathered_word": 4.53,
+    "gathered_item": 1.94,
+    "product_call": 110.0,
     # Sliding windows.
-    "window_step": 5.0,
-    "window_load": 2.0,
-    "window_term": 1.0,
-    "window_line": 30.0,
-    "window_channel": 50.0,
-    "window_call": 60.0,
+    "window_step": 4.91,
+    "window_load": 1.97,
+    "window_term": 1.12,
+    "window_line": 12.9,
+    "window_row": 23.5,
+    "window_weight": 2.64,
+    "window_channel": 26.3,
+    "window_call": 72.0,
     # Other layers.
-    "map_step": 3.0,
-    "map_run": 25.0,
-    "reduce_step": 4.0,
-    "reduce_run": 8.0,
-    "reduce_block": 15.0,
-    "division": 35.0,
+    "map_step": 3.18,
+    "map_run": 22.8,
+    "reduce_step": 2.54,
+    "reduce_run": 4.62,
+    "reduce_block": 21.3,
+    "division": 58.0,
     "routine": 1.0,
     # Fetching code that the instruction cache does not hold.
-    "cold_product": 600.0,
-    "cold_window": 400.0,
-    "cold_reduce": 200.0,
-    "cold_map": 100.0,
-    "cold_instruction": 4.0,
+    "cold_product": 310.0,
+    "cold_window": 380.0,
+    "cold_reduce": 130.0,
+    "cold_map": 46.5,
+    "cold_argument": 7.4,
+    "cold_instruction": 6.33,
 }
 _CHUNK_GROUPS = 8
 
@@ -122,7 +128,12 @@ def cold_cycles(layer: Layer) -> float:
         kind, copies = "cold_window", window.lines
     else:
         kind, copies, instructions = "cold_reduce", reduction_lanes(layer), instructions + expression_cycles(layer.term)
-    return _CYCLES[kind] + _CYCLES["cold_instruction"] * copies * min(instructions, 200)
+    arguments = sum(1 + len(operand.loops) for operand in layer.inputs + layer.outputs)
+    return (
+        _CYCLES[kind]
+        + arguments * _CYCLES["cold_argument"]
+        + _CYCLES["cold_instruction"] * copies * min(instructions, 200)
+    )
 
 
 def least_cycles(layer: Layer, cluster: Cluster) -> float:
@@ -226,7 +237,11 @@ def _window(nest: Nest, form: Window, extents: Sequence[Array], cores: int) -> A
     output = rows * term * _CYCLES["window_term"] + _value(nest, nest.result, moving)
     step = along.stride * column + form.lines * output + _CYCLES["window_step"]
     line = extents[along.loop] * step + (along.taps - along.stride) * column + _CYCLES["window_line"]
-    return np.asarray(lines * line + runs * _CYCLES["window_channel"] + _CYCLES["window_call"])
+    line = line + (rows + form.lines - 1) * _CYCLES["window_row"]
+    channel = (
+        _CYCLES["window_channel"] + rows * along.taps * len(nest.term.find("input")[1:]) * _CYCLES["window_weight"]
+    )
+    return np.asarray(lines * line + runs * channel + _CYCLES["window_call"])
 
 
 def _product(nest: Nest, form: Product, extents: Sequence[Array], cores: int) -> Array:
@@ -250,11 +265,12 @@ def _product(nest: Nest, form: Product, extents: Sequence[Array], cores: int) ->
     per_lane = _value(nest, nest.result, form.rows) + 1 + 3 * _splits(nest, extents)
     rolled = expression_cycles(nest.result) > MAX_UNROLLED_CYCLES
     column = lanes * (per_lane + rolled * _CYCLES["rolled_column"]) + _CYCLES["column"]
-    group = words * step + np.where(gathers, 1, pieces) * _CYCLES["piece"]
-    group = group + _CYCLES["group" if lanes > 1 else "vector_group"]
+    group = words * step + np.where(gathers, 1, pieces) * _CYCLES[f"{kind}piece"]
+    group = group + _CYCLES[f"{kind}group" if lanes > 1 else "vector_group"]
     group = group + column * extents[form.column] / per_block
     chunks = np.maximum(runs, groups / _CHUNK_GROUPS)
     each_run = np.where(gathers, gathering, listing) + _CYCLES["row_block"] * (lanes > 1)
+    each_run = each_run + form.padded * _CYCLES["padded_block"]
     return np.asarray(groups * group + chunks * _CYCLES["chunk"] + runs * each_run + _CYCLES["product_call"])
 
 

@@ -51,7 +51,7 @@ def add_term(code: Writer, running: Expr, term: Expr) -> Expr:
         if term.dtype == INT32:
             return c_call("tc_mac({}, {}, {})", running, *term.args)
         if term.dtype == FLOAT32 and contraction(code.nest):
-            return fma(*term.args, running)
+            return fma(term.args[0], term.args[1], running)
     return accumulated(code, running, term)
 
 

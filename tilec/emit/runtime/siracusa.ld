@@ -16,7 +16,8 @@ PHDRS {
 
 SECTIONS {
     .text : { KEEP(*(.vectors)) *(.text .text.*) } > L2 :code
-    .rodata : { *(.rodata .rodata.*) } > L2
+    /* The first 64 KiB are the controller's private banks, which DMA reads at half the speed. */
+    .rodata MAX(ALIGN(8), ORIGIN(L2) + 64K) : { *(.rodata .rodata.*) } > L2
     .data : {
         *(.data .data.*)
         __global_pointer$ = . + 0x800;
