@@ -30,6 +30,7 @@ from tilec.samples import random_inputs
 from tilec.validate import validate
 
 if TYPE_CHECKING:
+    from tilec.host.batch import BatchProgress
     from tilec.host.executor import Executor, Run
 
 Progress = Callable[[str], None]
@@ -115,16 +116,48 @@ class Plan:
 
     def run(self, inputs: Mapping[str, Any] | None = None, threads: int = 1) -> dict[str, Any]:
         """One inference on the host, through the schedule. Arrays go in and come out by ONNX name."""
+        if threads == 1 and type(inputs) is dict and not self.graph.static_inputs:
+            return self.executor.outputs(inputs)
         return self.execute(inputs, threads).outputs
 
     def execute(self, inputs: Mapping[str, Any] | None = None, threads: int = 1, *, strict: bool = False) -> Run:
         """As `run`, with the counted traffic and the time. `strict` delays each copy until its wait, as a chip may."""
+        executor, named = self._prepared(inputs, threads)
+        return executor.run(named, threads=threads, check=strict)
+
+    def run_batch(
+        self, inputs: Mapping[str, Any], threads: int = 1, *, progress: BatchProgress | None = None
+    ) -> dict[str, Any]:
+        """One inference per sample, spread over `threads`. The first axis of each input and output counts samples.
+
+        That axis comes before the model's own, or takes the place of a leading 1. Static inputs are given once.
+        `progress` is told how many samples are done, and of how many.
+        """
+        return self.execute_batch(inputs, threads, progress=progress).outputs
+
+    def execute_batch(
+        self, inputs: Mapping[str, Any], threads: int = 1, *, progress: BatchProgress | None = None
+    ) -> Run:
+        """As `run_batch`, with the traffic and the time of all samples together."""
+        named = named_arrays(inputs, self.model.input_names, "inputs")
+        static = {name: x for name, x in named.items() if name in self.graph.static_inputs}
+        executor, _ = self._prepared({**self._samples, **static}, threads)
+        return executor.run_batch(named, threads=threads, progress=progress)
+
+    def profile(self, inputs: Mapping[str, Any] | None = None) -> list[float]:
+        """The seconds that each of `stages` takes on the host, with its copies: the least of a few runs."""
+        executor, named = self._prepared(inputs, 1)
+        if executor is not self.executor:
+            static = ", ".join(map(repr, self.graph.static_inputs))
+            raise TilecError(f"the plan was made for other values of {static}; profile `plan.specialised(inputs)`")
+        return executor.profile(named)
+
+    def _prepared(self, inputs: Mapping[str, Any] | None, threads: int) -> tuple[Executor, Mapping[str, Any]]:
         if not isinstance(inputs, dict):
             inputs = self.sample_inputs() if inputs is None else named_arrays(inputs, self.model.input_names, "inputs")
         if threads < 1:
             raise TilecError(f"--threads: {threads} is too few; use 1 or more")
-        chosen = self.specialised(inputs) if self.graph.static_inputs else self
-        return chosen.executor.run(inputs, threads=threads, check=strict)
+        return (self.specialised(inputs) if self.graph.static_inputs else self).executor, inputs
 
     @cached_property
     def executor(self) -> Executor:

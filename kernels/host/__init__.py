@@ -1,13 +1,23 @@
 """Kernels for the host, which Numba compiles."""
 
+from tilec.ir.contraction import contraction
 from tilec.ir.dtypes import INT64
+from tilec.ir.graph import Nest
 from tilec.ir.schedule import Call
 from tilec.kernels.generic import generic_body
+from tilec.kernels.host.blocking import suits
+from tilec.kernels.host.forms import Form
+from tilec.kernels.host.nest import nest_body
+from tilec.kernels.host.product import product_kernel
 from tilec.kernels.site import Invocation, Kernel, Site
 
 
-def host_kernel(call: Call) -> Invocation[Kernel]:
-    site = Site(call, INT64)
-    has_parallel_loop = any(not loop.reduces for loop in call.layer.loops)
-    body = generic_body(site, 0 if has_parallel_loop else -1, always_partial=True)
+def host_kernel(call: Call, form: Form) -> Invocation[Kernel]:
+    site, layer = Site(call, INT64), call.layer
+    if not isinstance(layer, Nest):
+        body = generic_body(site, 0 if layer.loops else -1)
+    elif (product := contraction(layer)) and suits(site, layer, product):
+        return product_kernel(site, layer, product, form)
+    else:
+        body = nest_body(site, layer, form)
     return Invocation(site.kernel(body), site.arguments)

@@ -1,4 +1,4 @@
-"""Prints a kernel as the body of a Numba intrinsic.
+"""Prints a kernel as an LLVM function, for a Numba intrinsic to call.
 
 Going through llvmlite instead of Python source keeps C's types (in Numba `int32 * int32` is int64) and skips type
 inference, which is most of Numba's time.
@@ -8,81 +8,94 @@ from typing import Any
 
 from llvmlite import ir
 
-from tilec.ir.dtypes import BOOL, FLOAT32, INT64, UINT64, DType, is_float
-from tilec.ir.expr import Expr, const, variable
-from tilec.ir.scalar_ops import LIBM
+from tilec.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT16, DType
+from tilec.ir.expr import Expr, variable
 from tilec.ir.statements import Assign, Block, For, If, Require, While, rewrite_block
+from tilec.kernels.host.forms import Form
+from tilec.kernels.host.llvm_values import BYTE, INT, WORD, ValuePrinter, filled, lanes_of, llvm_type, widened
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import Kernel
 
-_BYTE, _WORD = ir.IntType(8), ir.IntType(64)
-_INTRINSICS = {"sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint", "trunc": "trunc", "fma": "fma"}
-_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem", "neg": "fneg"}
-_INTEGER_OPS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor", "neg": "neg"}
+_SIGNATURE = ir.FunctionType(WORD, [WORD] * 3)
+_CACHE_LINE = 64
 
 
-def llvm_type(dtype: DType) -> Any:
-    if is_float(dtype):
-        return ir.FloatType() if dtype == FLOAT32 else ir.DoubleType()
-    return ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
+def print_kernel(module: Any, kernel: Kernel, form: Form) -> Any:
+    """A function of the arguments' address, the core's number and the number of cores.
+
+    Arguments are 64-bit words, each with its value in its low bytes. It gives 1 for an index out of range, else 0.
+    """
+    function = ir.Function(module, _SIGNATURE, module.get_unique_name("kernel"))
+    function.linkage = "internal"
+    function.attributes.add("noinline")  # Or it is compiled twice: in Numba's function and in its C wrapper.
+    _KernelPrinter(function, form).print(kernel)
+    return function
 
 
-class _Freeze(ir.Instruction):  # type: ignore[misc]
-    """Makes the result of an out-of-range conversion some value, so that checks on it are not optimised away."""
+class _KernelPrinter:
+    def __init__(self, function: Any, form: Form) -> None:
+        self._function, self._form = function, form
+        self._builder = ir.IRBuilder(function.append_basic_block())
+        self._values = ValuePrinter(self._builder, form)
+        self._slots: dict[Any, Any] = {}
+        self._fixed: dict[Expr, Any] = {}
+        self._failure = function.append_basic_block()
+        ir.IRBuilder(self._failure).ret(WORD(1))
 
-    def descr(self, buffer: list[str]) -> None:
-        buffer.append(f"freeze {self.type} {self.operands[0].get_reference()}\n")
-
-
-class KernelPrinter:
-    """Arguments are 64-bit words, each holding its value in its low bytes."""
-
-    def __init__(self, builder: Any) -> None:
-        self._builder = builder
-        self._variables: dict[Expr, Any] = {}
-        self._pointers: dict[Expr, Any] = {}
-
-    def print(self, kernel: Kernel, arguments: Any, core: Any, cores: Any) -> Any:
-        """Gives the status: 1 for an index out of range, else 0."""
-        builder = self._builder
-        words = builder.inttoptr(arguments, _WORD.as_pointer())
+    def print(self, kernel: Kernel) -> None:
+        arguments, self._fixed[variable("core", INT64)], self._fixed[variable("cores", INT64)] = self._function.args
         for number, name in enumerate(map(legalise, kernel.parameters)):
-            word = builder.gep(words, [_WORD(number)])
-            if name in kernel.pointers:
-                self._pointers[name] = builder.inttoptr(builder.load(word), _BYTE.as_pointer())
-            else:
-                builder.store(self._read(word, name.dtype), self._slot(name))
-        builder.store(core, self._slot(variable("core", INT64)))
-        builder.store(cores, self._slot(variable("cores", INT64)))
-        self._status, self._exit = self._slot(variable(("status",), INT64)), builder.append_basic_block()
-        builder.store(_WORD(0), self._status)
-        self._block(rewrite_block(kernel.body, legalise))
-        builder.branch(self._exit)
-        builder.position_at_end(self._exit)
-        return builder.load(self._status)
+            word = self._read(self._address(arguments, WORD(8 * number)), name.dtype)
+            self._fixed[name] = self._builder.inttoptr(word, BYTE.as_pointer()) if name in kernel.pointers else word
+        self._block(rewrite_block(kernel.body, lambda expr: legalise(expr.rewrite(self._native_conversion))))
+        self._builder.ret(WORD(0))
 
-    def _slot(self, name: Expr) -> Any:
-        if name not in self._variables:
+    def _native_conversion(self, part: Expr) -> Expr | None:
+        if part.op != "cast" or not self._form.is_x86:
+            return None
+        source, types = part.args[0], (part.args[0].dtype, part.dtype)
+        if types == (FLOAT16, FLOAT32):
+            return Expr("from_half", FLOAT32, (source.bitcast(UINT16),), lanes=part.lanes)
+        if types == (FLOAT32, FLOAT16):
+            return Expr("to_half", UINT16, (source,), lanes=part.lanes).bitcast(FLOAT16)
+        if types == (FLOAT32, INT32) and source.op == "rint":
+            return Expr("round_to_int", INT32, source.args, lanes=part.lanes)
+        return None
+
+    def _slot(self, key: Any, kind: Any) -> Any:
+        if key not in self._slots:
             with self._builder.goto_entry_block():
-                self._variables[name] = self._builder.alloca(llvm_type(name.dtype))
-        return self._variables[name]
+                self._slots[key] = self._builder.alloca(kind)
+        return self._slots[key]
 
-    def _read(self, address: Any, dtype: DType) -> Any:
-        kind = _BYTE if dtype == BOOL else llvm_type(dtype)
-        value = self._builder.load(self._builder.bitcast(address, kind.as_pointer()), align=1)
-        return self._builder.icmp_unsigned("!=", value, _BYTE(0)) if dtype == BOOL else value
+    def _array(self, key: Any, size: int) -> Any:
+        slot = self._slot(key, ir.ArrayType(BYTE, size))
+        slot.align = _CACHE_LINE
+        return self._builder.bitcast(slot, BYTE.as_pointer())
+
+    def _address(self, base: Any, offset: Any) -> Any:
+        pointer = self._builder.inttoptr(base, BYTE.as_pointer()) if base.type == WORD else base
+        return self._builder.gep(pointer, [offset])
+
+    def _load(self, address: Any, kind: Any) -> Any:
+        return self._builder.load(self._builder.bitcast(address, kind.as_pointer()), align=1)
+
+    def _store(self, value: Any, address: Any) -> None:
+        self._builder.store(value, self._builder.bitcast(address, value.type.as_pointer()), align=1)
+
+    def _read(self, address: Any, dtype: DType, lanes: int = 1) -> Any:
+        value = self._load(address, widened(BYTE, lanes) if dtype == BOOL else llvm_type(dtype, lanes))
+        return self._builder.icmp_unsigned("!=", value, filled(value.type, 0)) if dtype == BOOL else value
+
+    def _as_stored(self, value: Any, dtype: DType) -> Any:
+        return self._builder.zext(value, widened(BYTE, lanes_of(value))) if dtype == BOOL else value
 
     def _block(self, block: Block) -> None:
         builder = self._builder
         for statement in block:
             match statement:
-                case Assign(target, value) if target.op == "var":
-                    builder.store(self._value(value), self._slot(target))
                 case Assign(target, value):
-                    stored = builder.zext(self._value(value), _BYTE) if value.dtype == BOOL else self._value(value)
-                    address = builder.gep(self._pointers[target.args[0]], [self._value(target.args[1])])
-                    builder.store(stored, builder.bitcast(address, stored.type.as_pointer()), align=1)
+                    self._assign(target, self._values.broadcast(self._value(value), target.lanes))
                 case For(counter, start, stop, step, body):
                     advance = Assign(counter, counter + step)
                     self._block((Assign(counter, start), While(counter < stop, (*body, advance))))
@@ -93,7 +106,7 @@ class KernelPrinter:
                     builder.cbranch(self._value(condition), inside, after)
                     builder.position_at_end(inside)
                     self._block(body)
-                    builder.branch(test)
+                    builder.branch(test).set_metadata("llvm.loop", self._as_written())
                     builder.position_at_end(after)
                 case If(condition, body, otherwise):
                     with builder.if_else(self._value(condition)) as (then, other):
@@ -103,8 +116,53 @@ class KernelPrinter:
                             self._block(otherwise)
                 case Require(condition):
                     with builder.if_then(builder.not_(self._value(condition)), likely=False):
-                        builder.store(_WORD(1), self._status)
-                        builder.branch(self._exit)
+                        builder.branch(self._failure)
+
+    def _as_written(self) -> Any:
+        """Asks LLVM not to unroll, vectorise or duplicate a loop. That would take most of the time to compile."""
+        module = self._builder.module
+        names = ("disable_nonforced", "unroll.disable")
+        hints = [module.add_metadata([f"llvm.loop.{name}"]) for name in names]
+        hints.append(module.add_metadata(["llvm.loop.isvectorized", INT(1)]))
+        node = ir.MDValue(module, [], name=str(len(module.metadata)))
+        node.operands = (node, *hints)
+        return node
+
+    def _assign(self, target: Expr, value: Any) -> None:
+        if target.op == "var":
+            self._builder.store(value, self._slot(target, value.type))
+            return
+        base, offset, *count = map(self._value, target.args)
+        stored, address = self._as_stored(value, target.dtype), self._address(base, offset)
+        if count:
+            self._store_first(stored, address, count[0], target.dtype.itemsize)
+        else:
+            self._store(stored, address)
+
+    def _store_first(self, vector: Any, address: Any, count: Any, itemsize: int) -> None:
+        builder, lanes = self._builder, lanes_of(vector)
+        with builder.if_else(builder.icmp_signed(">=", count, WORD(lanes)), likely=True) as (whole, part):
+            with whole:
+                self._store(vector, address)
+            with part:
+                if self._form.has_masks:
+                    bits = builder.trunc(builder.sub(builder.shl(WORD(1), count), WORD(1)), ir.IntType(lanes))
+                    args = [vector, address, INT(1), builder.bitcast(bits, llvm_type(BOOL, lanes))]
+                    name = f"llvm.masked.store.v{lanes}{vector.type.element.intrinsic_name}.p0"
+                    self._values.call(name, args, ir.VoidType())
+                else:
+                    self._store_pieces(vector, address, count, itemsize)
+
+    def _store_pieces(self, vector: Any, address: Any, count: Any, itemsize: int) -> None:
+        """One store for each bit of `count`. AVX2's masked stores are slow, and there are none for bytes."""
+        builder, size = self._builder, lanes_of(vector) * itemsize
+        spilled, used = self._array(("spill", size), size), builder.mul(count, WORD(itemsize))
+        self._store(vector, spilled)
+        while (size := size // 2) >= itemsize:
+            with builder.if_then(builder.icmp_unsigned("!=", builder.and_(used, WORD(size)), WORD(0))):
+                start = builder.and_(used, WORD(-2 * size))
+                piece = self._load(self._address(spilled, start), widened(BYTE, size))
+                self._store(piece, self._address(address, start))
 
     def _value(self, expr: Expr) -> Any:
         done: dict[Expr, Any] = {}
@@ -113,75 +171,37 @@ class KernelPrinter:
         return done[expr]
 
     def _operation(self, part: Expr, args: list[Any]) -> Any:
-        builder, op, dtype, kind = self._builder, part.op, part.dtype, llvm_type(part.dtype)
-        if op == "const":
-            return kind(part.value if is_float(dtype) else int(part.value))
-        if op == "var":
-            return self._pointers[part] if part in self._pointers else builder.load(self._slot(part))
-        if op == "load":
-            return self._read(builder.gep(args[0], [args[1]]), dtype)
-        if op == "cast":
-            return self._cast(args[0], part.args[0].dtype, dtype)
-        if op == "bitcast":
-            return (
-                builder.bitcast(args[0], kind) if args[0].type.intrinsic_name != "i1" else builder.zext(args[0], kind)
-            )
-        if op == "where":
-            return builder.select(*args)
-        if op in _COMPARISONS:
-            return self._compare(_COMPARISONS[op], part.args[0].dtype, *args)
-        if op in ("min", "max"):
-            return builder.select(self._compare("<", dtype, *(args if op == "max" else args[::-1])), args[1], args[0])
-        return self._float_operation(op, dtype, args) if is_float(dtype) else self._integer_operation(op, dtype, args)
-
-    def _compare(self, sign: str, dtype: DType, a: Any, b: Any) -> Any:
         builder = self._builder
-        if is_float(dtype):
-            return (builder.fcmp_unordered if sign == "!=" else builder.fcmp_ordered)(sign, a, b)
-        return (builder.icmp_signed if dtype.kind == "i" else builder.icmp_unsigned)(sign, a, b)
+        match part.op:
+            case "var" if part in self._fixed:
+                return self._fixed[part]
+            case "var":
+                return builder.load(self._slot(part, llvm_type(part.dtype, part.lanes)))
+            case "load":
+                return self._read(self._address(*args[:2]), part.dtype, part.lanes)
+            case "gather":
+                return self._gather(part, *args)
+            case "stack":
+                return self._array(part, part.value[1])
+            case "address":
+                return builder.ptrtoint(args[0], WORD)
+            case "call":
+                words = self._array(part, 8 * len(args))
+                for number, (arg, value) in enumerate(zip(part.args[1:], args[1:])):
+                    self._store(self._as_stored(value, arg.dtype), self._address(words, WORD(8 * number)))
+                function = builder.inttoptr(args[0], _SIGNATURE.as_pointer())
+                return builder.call(function, [builder.ptrtoint(words, WORD), WORD(0), WORD(1)])
+        return self._values.operation(part, args)
 
-    def _call(self, name: str, args: list[Any]) -> Any:
-        module, signature = self._builder.module, ir.FunctionType(args[0].type, [arg.type for arg in args])
-        return self._builder.call(module.globals.get(name) or ir.Function(module, signature, name), args)
-
-    def _float_operation(self, op: str, dtype: DType, args: list[Any]) -> Any:
-        if op in LIBM:
-            return self._call(f"{op}{'f' if dtype == FLOAT32 else ''}", args)
-        if op in _FLOAT_OPS:
-            return getattr(self._builder, _FLOAT_OPS[op])(*args)
-        return self._call(f"llvm.{'fabs' if op == 'abs' else _INTRINSICS[op]}.f{8 * dtype.itemsize}", args)
-
-    def _integer_operation(self, op: str, dtype: DType, args: list[Any]) -> Any:
-        builder, kind, signed = self._builder, llvm_type(dtype), dtype.kind == "i"
-        if op in _INTEGER_OPS:
-            return getattr(builder, _INTEGER_OPS[op])(*args)
-        if op == "not":
-            return builder.not_(args[0])
-        if op == "abs":
-            return builder.select(self._compare("<", dtype, args[0], kind(0)), builder.neg(args[0]), args[0])
-        if op in ("shl", "shr"):
-            shift = builder.shl if op == "shl" else builder.ashr if signed else builder.lshr
-            return shift(args[0], builder.and_(args[1], kind(kind.width - 1)))
-        # Dividing by 0, or the lowest value by -1, would trap.
-        by_zero = self._compare("==", dtype, args[1], kind(0))
-        by_minus_one = self._compare("==", dtype, args[1], kind(-1)) if signed else ir.IntType(1)(0)
-        divisor = builder.select(builder.or_(by_zero, by_minus_one), kind(1), args[1])
-        value = getattr(builder, f"{'s' if signed else 'u'}{op}")(args[0], divisor)
-        return builder.select(by_zero, kind(0), builder.select(by_minus_one, builder.neg(value), value))
-
-    def _cast(self, value: Any, source: DType, target: DType) -> Any:
-        builder, kind = self._builder, llvm_type(target)
-        if target == BOOL:
-            return self._compare("!=", source, value, self._value(const(0, source)))
-        if is_float(source) and is_float(target):
-            return (builder.fpext if target.itemsize > source.itemsize else builder.fptrunc)(value, kind)
-        if is_float(target):
-            return (builder.sitofp if source.kind == "i" else builder.uitofp)(value, kind)
-        if is_float(source):
-            wide = ir.IntType(32) if target.itemsize < 4 or target.str[1:] == "i4" else _WORD
-            value = (builder.fptoui if target == UINT64 else builder.fptosi)(value, wide)
-            value = _Freeze(builder.block, wide, "freeze", [value])
-            builder._insert(value)
-        if value.type.width > kind.width:
-            return builder.trunc(value, kind)
-        return (builder.sext if source.kind == "i" else builder.zext)(value, kind)
+    def _gather(self, part: Expr, base: Any, offsets: Any, wanted: Any) -> Any:
+        builder, lanes = self._builder, part.lanes
+        start, spare = (
+            self._values.broadcast(x, lanes) for x in (base, builder.ptrtoint(self._array("spare", 8), WORD))
+        )
+        addresses = builder.add(start, builder.sext(self._values.broadcast(offsets, lanes), start.type))
+        addresses = builder.select(wanted, addresses, spare)
+        vector = llvm_type(part.dtype, lanes)(ir.Undefined)
+        for lane in map(INT, range(lanes)):
+            address = builder.inttoptr(builder.extract_element(addresses, lane), BYTE.as_pointer())
+            vector = builder.insert_element(vector, self._read(address, part.dtype), lane)
+        return vector

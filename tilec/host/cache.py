@@ -25,7 +25,9 @@ from numba.extending import intrinsic
 import tilec.kernels
 from tilec.files import write_text
 from tilec.ir.expr import Expr
-from tilec.kernels.host.llvm_text import KernelPrinter
+from tilec.kernels.host.forms import Form
+from tilec.kernels.host.llvm_text import print_kernel
+from tilec.kernels.host.vectors import Helper
 from tilec.kernels.site import Kernel
 
 _KERNEL_MODULE = """\
@@ -34,7 +36,7 @@ def entry(arguments, core, cores):
     return body(arguments, core, cores)
 """
 _lock = threading.RLock()
-_loaded: dict[Kernel, Any] = {}
+_loaded: dict[tuple[Kernel, Form], Any] = {}
 compilations = 0  # Of this process; loading from the cache is none.
 
 
@@ -42,7 +44,7 @@ compilations = 0  # Of this process; loading from the cache is none.
 def _environment() -> str:
     printers = [
         *Path(tilec.kernels.__file__).parent.glob("*.py"),
-        *Path(tilec.kernels.__file__).parent.glob("host/*.py"),
+        *Path(tilec.kernels.__file__).parent.glob("host/llvm_*.py"),
     ]
     cpu = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()
     facts = (numba.__version__, sys.version, cpu, [path.read_bytes() for path in sorted(printers)])
@@ -84,17 +86,25 @@ def _entry(folder: Path, source: str, names: dict[str, Any]) -> Any:
     return module.entry
 
 
-def kernel_address(kernel: Kernel) -> int:
+def kernel_address(kernel: Kernel, form: Form) -> int:
     """Of a C function that takes the address of its arguments, the thread's number and the number of threads."""
 
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.call(print_kernel(builder.module, kernel, form), args)
+
     def typed(_: Any, arguments: Any, core: Any, cores: Any) -> tuple[Any, Callable[..., Any]]:
-        signature = numba.int64(numba.int64, numba.int64, numba.int64)
-        return signature, lambda _context, builder, _signature, args: KernelPrinter(builder).print(kernel, *args)
+        return numba.int64(numba.int64, numba.int64, numba.int64), emit
 
     with _lock:
-        if kernel not in _loaded:
-            _loaded[kernel] = cached_entry(_KERNEL_MODULE, _spelled(kernel), {"body": intrinsic(typed)})
-        return int(_loaded[kernel].address)
+        if (entry := _loaded.get((kernel, form))) is None:
+            entry = cached_entry(_KERNEL_MODULE, form.name + _spelled(kernel), {"body": intrinsic(typed)})
+            _loaded[kernel, form] = entry
+        return int(entry.address)
+
+
+@cache
+def helper_address(helper: Helper, form: Form) -> int:
+    return kernel_address(helper.kernel(), form)
 
 
 def _spelled(kernel: Kernel) -> str:

@@ -3,33 +3,22 @@
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib import resources
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
-from tilec.host.cache import cached_entry, kernel_address
-from tilec.host.opcodes import Field, Register, Status
+from tilec.host.batch import BatchProgress, run_batch
+from tilec.host.cache import helper_address, kernel_address
+from tilec.host.opcodes import Register, Status
 from tilec.host.program import Program
-from tilec.ir.dtypes import Array
-from tilec.ir.errors import ScheduleError
-from tilec.ir.evaluate import index_error
-from tilec.ir.limits import MAX_RANK
-from tilec.ir.ports import input_arrays, output_values
+from tilec.host.workspace import Workspace, arena, machine
+from tilec.ir.dtypes import INT64
+from tilec.ir.expr import Expr, const
 from tilec.ir.schedule import Memory, Schedule
-from tilec.ir.view import Buffer
 from tilec.kernels.host import host_kernel
-from tilec.kernels.images import write_constants
+from tilec.kernels.host.forms import host_form
+from tilec.kernels.images import image_size, write_constants
 
-_FAULTS = {
-    Status.OUTSIDE_ARENA: "a transfer reaches outside its arena",
-    Status.COMMAND_TOO_LONG: "a DMA command is longer than the target allows",
-    Status.NEVER_AWAITED: "a transfer is never awaited",
-}
-_MAX_PENDING = 1024
-_CACHE_LINE = 64
+_PROFILE_SECONDS, _PROFILE_RUNS = 0.2, 100
 
 
 @dataclass(frozen=True)
@@ -41,64 +30,85 @@ class Run:
     seconds: float
 
 
-@cache
-def _machine() -> Any:
-    texts = [resources.files("tilec.host").joinpath(name).read_text() for name in ("machine.py", "opcodes.py")]
-    return cached_entry(*texts, {})
-
-
-def _arena(size: int) -> Array:
-    room = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
-    start = -room.ctypes.data % _CACHE_LINE
-    return room[start : start + size]
-
-
-class _Workspace:
-    """One thread's memory."""
-
-    def __init__(self, schedule: Schedule, program: Program, constants: dict[Memory, Array]) -> None:
-        self.arenas = constants | {memory: _arena(schedule.sizes[memory]) for memory in (Memory.L1, Memory.L2)}
-        if any(home.memory == Memory.L3 and not buffer.is_constant for buffer, home in schedule.homes.items()):
-            self.arenas[Memory.L3] = constants[Memory.L3].copy()
-        self.registers = program.registers(self.arenas)
-        graph = schedule.graph
-        self.ports: dict[Buffer, Array] = {}
-        for buffer in [port.buffer for port in graph.input_ports] + graph.output_buffers:
-            home = schedule.homes[buffer]
-            self.ports[buffer] = self.arenas[home.memory][home.offset : home.offset + buffer.nbytes].view(buffer.dtype)
-
-
 class Executor:
+    """Each Python thread that uses it gets arenas of its own. They share the constants."""
+
     def __init__(self, schedule: Schedule, progress: Callable[[str], None] = lambda _: None) -> None:
-        self._schedule = schedule
-        invocations = {id(call): (call, host_kernel(call)) for stage in schedule.stages for call in stage.calls}
-        addresses = dict.fromkeys((invocation.kernel for _, invocation in invocations.values()), 0)
-        for number, kernel in enumerate(addresses):
-            progress(f"preparing kernel {number + 1} of {len(addresses)}")
-            addresses[kernel] = kernel_address(kernel)
-        self._program = Program(
-            schedule, lambda call: (addresses[(bound := invocations[id(call)][1]).kernel], bound.arguments)
-        )
-        self._constants = {memory: _arena(schedule.sizes[memory]) for memory in (Memory.WEIGHTS, Memory.L3)}
-        write_constants(schedule, invocations.values(), self._constants)
-        self._machine, self._local = _machine(), threading.local()
-        self._nothing_pending = np.zeros((0, 0), np.int64)
+        self._schedule, form = schedule, host_form()
+        calls = [call for stage in schedule.stages for call in stage.calls]
+        bound: dict[int, tuple[int, list[Expr]]] = {}
+        sizes = {Memory.WEIGHTS: schedule.sizes[Memory.WEIGHTS], Memory.L3: schedule.sizes[Memory.L3]}
+        if any(home.memory == Memory.L3 and not buffer.is_constant for buffer, home in schedule.homes.items()):
+            sizes[Memory.L3] = image_size(schedule, Memory.L3)
+        self._constants = {memory: arena(size) for memory, size in sizes.items()}
+        invocations = []
+        for number, call in enumerate(calls, 1):
+            progress(f"preparing kernel {number} of {len(calls)}")
+            invocation = host_kernel(call, form)
+            arguments = [
+                const(helper_address(x.value, form), INT64) if x.op == "helper" else x for x in invocation.arguments
+            ]
+            bound[id(call)] = kernel_address(invocation.kernel, form), arguments
+            invocations += [(call, invocation)] if invocation.packers else []
+        self._program = Program(schedule, lambda call: bound[id(call)])
+        write_constants(schedule, invocations, self._constants)
+        progress("preparing the schedule machine")
+        machine()
+        self._local = threading.local()
+
+    def _workspace(self) -> Workspace:
+        try:
+            space: Workspace = self._local.workspace
+        except AttributeError:
+            space = self._local.workspace = Workspace(self._schedule, self._program, self._constants)
+        return space
+
+    def outputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """One inference on one thread, with the least overhead."""
+        space = self._workspace()
+        space.write(inputs)
+        space.walk()
+        return space.read()
 
     def run(self, inputs: Mapping[str, Any], *, threads: int = 1, check: bool = False) -> Run:
         """With `check`, transfers take effect only when awaited, as on the chip."""
-        if not hasattr(self._local, "workspace"):
-            self._local.workspace = _Workspace(self._schedule, self._program, self._constants)
-        space: _Workspace = self._local.workspace
-        for port, array in input_arrays(self._schedule.graph, inputs):
-            space.ports[port.buffer][:] = array.reshape(-1)
-        pending = np.zeros((_MAX_PENDING, Field.PLANES + 2 * MAX_RANK), np.int64) if check else self._nothing_pending
-        start = perf_counter()
-        status = self._machine(self._program.code, space.registers, pending)
-        seconds = perf_counter() - start
-        if status == Status.INDEX_OUT_OF_RANGE:
-            raise index_error(self._program.calls[space.registers[Register.FAILED_CALL]].layer)
-        if status:
-            raise ScheduleError(f"the schedule is invalid: {_FAULTS[Status(status)]}")
+        space = self._workspace()
+        space.write(inputs)
+        with space.checking(check), space.sharing(threads):
+            start = perf_counter()
+            space.walk()
+            seconds = perf_counter() - start
         dma_bytes, dma_commands, l3_bytes = space.registers[Register.DMA_BYTES : Register.DMA_LIMIT].tolist()
-        outputs = output_values(self._schedule.graph, space.ports.__getitem__)
-        return Run(outputs, dma_bytes, dma_commands, l3_bytes, seconds)
+        return Run(space.read(), dma_bytes, dma_commands, l3_bytes, seconds)
+
+    def run_batch(self, inputs: Mapping[str, Any], *, threads: int = 1, progress: BatchProgress | None = None) -> Run:
+        """The counters are sums over all samples."""
+        start = perf_counter()
+        outputs, (dma_bytes, dma_commands, l3_bytes) = run_batch(
+            self._schedule.graph, self._workspace, inputs, threads, progress
+        )
+        return Run(outputs, dma_bytes, dma_commands, l3_bytes, perf_counter() - start)
+
+    def profile(self, inputs: Mapping[str, Any]) -> list[float]:
+        """The least seconds that each stage took, with its copies, over a few runs."""
+        deadline, best = perf_counter() + _PROFILE_SECONDS, self._stage_seconds(inputs)
+        for _ in range(_PROFILE_RUNS):
+            if perf_counter() < deadline:
+                best = list(map(min, best, self._stage_seconds(inputs)))
+        return best
+
+    def _stage_seconds(self, inputs: Mapping[str, Any]) -> list[float]:
+        space, seconds = self._workspace(), [0.0] * len(self._schedule.stages)
+        space.write(inputs)
+
+        def paused(status: int) -> None:
+            nonlocal start
+            now = perf_counter()
+            if status == Status.STAGE_DONE:
+                seconds[space.registers[Register.SUBJECT]] += now - start
+                start = perf_counter()
+
+        with space.setting(Register.STOPS_AT_STAGES, 1):
+            start = perf_counter()
+            space.walk(paused)
+        return seconds

@@ -4,106 +4,210 @@ In check mode a transfer poisons its destination when it starts and copies only 
 wait shows in the results.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
-from tilec.host.opcodes import Field, Op, Register, Status
+from tilec.host.intrinsics import atomic_add, atomic_read, atomic_write, bytes_at, call, copy_fixed, words_at
+from tilec.host.opcodes import (
+    MAX_PENDING,
+    MIN_SHARED_WORK,
+    RECORD_WORDS,
+    WORK_PER_PAUSE,
+    WORK_PER_STEP,
+    Batch,
+    Board,
+    Field,
+    Op,
+    Register,
+    Status,
+    Task,
+)
+from tilec.ir.schedule import Memory
 
-_BYTES, _WORD = ir.IntType(8).as_pointer(), ir.IntType(64)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _POISON = 0xFB
-_COUNT, _COPY, _SPOIL = 1, 2, 4
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _copy(_: Any, target: Any, source: Any, size: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        copy = builder.module.declare_intrinsic("llvm.memcpy", [_BYTES, _BYTES, _WORD])
-        builder.call(copy, [*(builder.inttoptr(arg, _BYTES) for arg in args[:2]), args[2], ir.IntType(1)(0)])
-
-    return numba.void(numba.int64, numba.int64, numba.int64), emit
+def _compiled(function: _Function) -> _Function:
+    """Compiled when `entry` is, and so not at all once that is cached."""
+    return cast(_Function, numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _bytes_at(_: Any, address: Any) -> Any:
-    return numba.types.CPointer(numba.uint8)(numba.int64), lambda _c, builder, _s, args: builder.inttoptr(*args, _BYTES)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _call(_: Any, address: Any, arguments: Any, core: Any, cores: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.call(builder.inttoptr(args[0], ir.FunctionType(_WORD, [_WORD] * 3).as_pointer()), args[1:])
-
-    return numba.int64(numba.int64, numba.int64, numba.int64, numba.int64), emit
-
-
-@numba.njit(error_model="numpy")  # type: ignore[untyped-decorator]
-def _command(registers: Any, move: Any, near: int, far: int, row_bytes: int, rows: int, actions: int) -> int:
-    stride, size = move[Field.STRIDE.value], row_bytes * rows
-    if actions & _COUNT:
-        if move[Field.FAR_MEMORY.value] == 3:
-            registers[Register.L3_BYTES.value] += size
-        else:
-            registers[Register.DMA_BYTES.value] += size
-            registers[Register.DMA_COMMANDS.value] += 1
-            if size > registers[Register.DMA_LIMIT.value]:
-                return Status.COMMAND_TOO_LONG.value
-        for memory, start, length in (
-            (move[Field.NEAR_MEMORY.value], near, size),
-            (move[Field.FAR_MEMORY.value], far, (rows - 1) * stride + row_bytes),
-        ):
-            if start < registers[memory] or start + length > registers[Register.ENDS.value + memory]:
-                return Status.OUTSIDE_ARENA.value
+@_compiled
+def _copy(target: int, source: int, size: int, rows: int, target_stride: int, source_stride: int) -> int:
+    """Rows are mostly short, so each is a few vectors, of which the last overlaps the one before."""
     for row in range(rows):
-        target, source = near + row * row_bytes, far + row * stride
-        if not move[Field.INBOUND.value]:
-            target, source = source, target
-        if actions & _COPY:
-            _copy(target, source, row_bytes)
-        else:
-            for place in range(row_bytes):
-                _bytes_at(target)[place] = _POISON
-    return Status.DONE.value
+        to, of = target + row * target_stride, source + row * source_stride
+        if size > 64:
+            done = 64 - (to & 31)
+            copy_fixed(to, of, 64)
+            while done < size - 64:
+                copy_fixed(to + done, of + done, 64)
+                done += 64
+            copy_fixed(to + size - 64, of + size - 64, 64)
+        elif size == 32:
+            copy_fixed(to, of, 32)
+        elif size > 32:
+            copy_fixed(to, of, 32)
+            copy_fixed(to + size - 32, of + size - 32, 32)
+        elif size >= 16:
+            copy_fixed(to, of, 16)
+            copy_fixed(to + size - 16, of + size - 16, 16)
+        elif size >= 8:
+            copy_fixed(to, of, 8)
+            copy_fixed(to + size - 8, of + size - 8, 8)
+        elif size >= 4:
+            copy_fixed(to, of, 4)
+            copy_fixed(to + size - 4, of + size - 4, 4)
+        elif size > 0:
+            copy_fixed(to, of, 1)
+            copy_fixed(to + (size >> 1), of + (size >> 1), 1)
+            copy_fixed(to + size - 1, of + size - 1, 1)
+    return 0
 
 
-@numba.njit(error_model="numpy")  # type: ignore[untyped-decorator]
-def _move(registers: Any, move: Any, actions: int) -> int:
-    row_bytes, rows, stride = move[Field.ROW_BYTES.value], move[Field.ROWS.value], move[Field.STRIDE.value]
-    limit, loops, planes = move[Field.MAX_BYTES.value], move[Field.PLANE_LOOPS.value], 1
+@_compiled
+def _count(state: int, record: int) -> int:
+    """Adds a move to the counters, once it is known to be legal."""
+    registers, move = words_at(state), words_at(record)
+    row_bytes, rows, limit = move[Field.ROW_BYTES.value], move[Field.ROWS.value], move[Field.MAX_BYTES.value]
+    planes, low, high = 1, move[Field.FAR.value], move[Field.FAR.value] + row_bytes
+    for loop in range(-1, move[Field.PLANE_LOOPS.value]):
+        field = Field.PLANES.value + 2 * loop if loop >= 0 else Field.ROWS.value
+        reach = (move[field] - 1) * move[field + 1]
+        planes, low, high = planes * (move[field] if loop >= 0 else 1), low + min(reach, 0), high + max(reach, 0)
+    size, near = planes * rows * row_bytes, move[Field.NEAR.value]
+    if size == 0:
+        return Status.DONE.value
+    near_memory, far_memory, ends = move[Field.NEAR_MEMORY.value], move[Field.FAR_MEMORY.value], Register.ENDS.value
+    if near < registers[near_memory] or near + size > registers[ends + near_memory]:
+        return Status.OUTSIDE_ARENA.value
+    if low < registers[far_memory] or high > registers[ends + far_memory]:
+        return Status.OUTSIDE_ARENA.value
+    if far_memory == Memory.L3.value:
+        registers[Register.L3_BYTES.value] += size
+        return Status.DONE.value
+    commands, longest = 1, rows * row_bytes
+    if row_bytes > limit or (rows > 1 and row_bytes > move[Field.MAX_ROW_BYTES.value]):
+        commands, longest = rows * ((row_bytes + limit - 1) // limit), min(row_bytes, limit)
+    elif longest > limit:
+        together = limit // row_bytes
+        commands, longest = (rows + together - 1) // together, together * row_bytes
+    registers[Register.DMA_BYTES.value] += size
+    registers[Register.DMA_COMMANDS.value] += planes * commands
+    return Status.COMMAND_TOO_LONG.value if longest > registers[Register.DMA_LIMIT.value] else Status.DONE.value
+
+
+@_compiled
+def _move(record: int, poisons: bool) -> None:
+    move = words_at(record)
+    size, rows, stride = move[Field.ROW_BYTES.value], move[Field.ROWS.value], move[Field.STRIDE.value]
+    loops, planes = move[Field.PLANE_LOOPS.value], 1
     for loop in range(loops):
         planes *= move[Field.PLANES.value + 2 * loop]
-    if row_bytes == 0:
-        return Status.DONE.value
-    by_row = rows == 1 or row_bytes > min(limit, move[Field.MAX_ROW_BYTES.value])
-    together = 1 if by_row else limit // row_bytes
     for plane in range(planes):
-        near, far, rest = move[Field.NEAR.value] + plane * rows * row_bytes, move[Field.FAR.value], plane
+        near, far, rest = move[Field.NEAR.value] + plane * rows * size, move[Field.FAR.value], plane
         for loop in range(loops - 1, -1, -1):
             count = move[Field.PLANES.value + 2 * loop]
-            far += rest % count * move[Field.PLANES.value + 2 * loop + 1]
-            rest //= count
-        for row in range(0, rows, together):
-            for done in range(0, row_bytes, limit):
-                piece, many = min(limit, row_bytes - done), min(together, rows - row)
-                status = _command(
-                    registers, move, near + row * row_bytes + done, far + row * stride + done, piece, many, actions
-                )
-                if status:
-                    return status  # type: ignore[no-any-return]
+            rest, place = divmod(rest, count) if loop else (0, rest)
+            far += place * move[Field.PLANES.value + 2 * loop + 1]
+        inbound = move[Field.INBOUND.value]
+        target, source, target_stride, source_stride = (
+            (near, far, size, stride) if inbound else (far, near, stride, size)
+        )
+        if poisons:
+            for row in range(rows):
+                for place in range(size):
+                    bytes_at(target + row * target_stride)[place] = _POISON
+        else:
+            _copy(target, source, size, rows, target_stride, source_stride)
+
+
+@_compiled
+def _start(state: int, record: int) -> int:
+    registers = words_at(state)
+    status, pending, waiting = (
+        _count(state, record),
+        registers[Register.PENDING.value],
+        registers[Register.WAITING.value],
+    )
+    if status:
+        return status
+    if pending:
+        if waiting == MAX_PENDING:
+            return Status.NEVER_AWAITED.value
+        _copy(pending + 8 * RECORD_WORDS * waiting, record, 8 * RECORD_WORDS, 1, 0, 0)
+        registers[Register.WAITING.value] += 1
+    _move(record, pending != 0)
     return Status.DONE.value
 
 
-@numba.njit("int64(int64[:, ::1], int64[::1], int64[:, ::1])", cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
-def entry(code: Any, registers: Any, pending: Any) -> int:
-    """Check mode is on if `pending` has rows, for the transfers under way."""
-    registers[Register.DMA_BYTES.value : Register.DMA_LIMIT.value] = 0
-    place = waiting = 0
-    while place < len(code):
-        op, first, second, third = code[place, 0], code[place, 1], code[place, 2], code[place, 3]
-        place += 1
+@_compiled
+def _wait(pending: int, waiting: int, channel: int) -> int:
+    """Gives how many transfers are still under way."""
+    kept = 0
+    for number in range(waiting):
+        record = pending + 8 * RECORD_WORDS * number
+        if words_at(record)[Field.CHANNEL.value] == channel:
+            _move(record, False)
+        else:
+            _copy(pending + 8 * RECORD_WORDS * kept, record, 8 * RECORD_WORDS, 1, 0, 0)
+            kept += 1
+    return kept
+
+
+@_compiled
+def _take_shares(board: int) -> int:
+    """Shares are claimed, not dealt, so a call never waits for a thread that has yet to wake."""
+    words, unclaimed = words_at(board), board + 8 * Board.UNCLAIMED.value
+    while atomic_read(unclaimed) > 0:
+        share = atomic_add(unclaimed, -1) - 1
+        if share >= 0:
+            record = words[Board.RECORD.value]
+            if call(words_at(record)[0], record + 8, share, words[Board.SHARES.value]):
+                words[Board.FAILED.value] = 1
+            atomic_add(board + 8 * Board.FINISHED.value, 1)
+    return 0
+
+
+@_compiled
+def _share(board: int, record: int) -> int:
+    words = words_at(board)
+    words[Board.RECORD.value], words[Board.FINISHED.value], words[Board.FAILED.value] = record, 0, 0
+    atomic_write(board + 8 * Board.UNCLAIMED.value, words[Board.SHARES.value])
+    _take_shares(board)
+    while atomic_read(board + 8 * Board.FINISHED.value) < words[Board.SHARES.value]:
+        pass
+    return int(words[Board.FAILED.value])
+
+
+@_compiled
+def _exchange(batch: int, sample: int, inbound: int) -> int:
+    """Copies one sample's inputs into the arenas, or its outputs out of them."""
+    words = words_at(batch)
+    inputs, outputs = words[Batch.INPUTS.value], words[Batch.OUTPUTS.value]
+    for number in range(0 if inbound else inputs, inputs if inbound else inputs + outputs):
+        port = words_at(batch + 8 * (Batch.PORTS.value + 3 * number))
+        home, outside = port[0], port[1] + sample * port[2]
+        _copy(home if inbound else outside, outside if inbound else home, port[2], 1, 0, 0)
+    return 0
+
+
+@_compiled
+def _walk(state: int) -> int:
+    registers = words_at(state)
+    code, place, work = words_at(registers[Register.CODE.value]), 4 * registers[Register.PLACE.value], 0
+    batch, board = registers[Register.BATCH.value], registers[Register.BOARD.value]
+    while True:
+        if place == 0 and batch:
+            registers[Register.SAMPLE.value] = atomic_add(words_at(batch)[Batch.CLAIMED.value], 1)
+            if registers[Register.SAMPLE.value] >= words_at(batch)[Batch.SAMPLES.value]:
+                return Status.DONE.value
+            _exchange(batch, registers[Register.SAMPLE.value], 1)
+        op, first, second, third = code[place], code[place + 1], code[place + 2], code[place + 3]
+        place += 4
         if op <= Op.EQ.value:
             a, b = registers[second], registers[third]
             if op == Op.ADD.value:
@@ -113,9 +217,9 @@ def entry(code: Any, registers: Any, pending: Any) -> int:
             elif op == Op.MUL.value:
                 value = a * b
             elif op == Op.DIV.value:
-                value = np.int64(np.uint32(a) // np.uint32(b))  # Only tile numbers are divided.
+                value = numba.int64(numba.uint32(a) // numba.uint32(b))  # Only tile numbers are divided.
             elif op == Op.REM.value:
-                value = np.int64(np.uint32(a) % np.uint32(b))
+                value = numba.int64(numba.uint32(a) % numba.uint32(b))
             elif op == Op.MIN.value:
                 value = min(a, b)
             elif op == Op.MAX.value:
@@ -125,37 +229,54 @@ def entry(code: Any, registers: Any, pending: Any) -> int:
             elif op == Op.AND.value:
                 value = a & b
             else:
-                value = np.int64(a < b if op == Op.LT.value else a <= b if op == Op.LE.value else a == b)
+                value = numba.int64(a < b if op == Op.LT.value else a <= b if op == Op.LE.value else a == b)
             registers[first] = value
-        elif op == Op.SKIP_UNLESS.value:
-            place = place if registers[second] else first
+            continue
+        status, work = Status.DONE.value, work + WORK_PER_STEP
+        if op == Op.SKIP_UNLESS.value:
+            place = place if registers[second] else 4 * first
         elif op == Op.LOOP.value:
             registers[second] += 1
-            place = first if registers[second] < registers[third] else place
+            place = 4 * first if registers[second] < registers[third] else place
         elif op == Op.LOAD_FLAG.value:
-            registers[first] = _bytes_at(registers[second])[0]
+            registers[first] = bytes_at(registers[second])[0]
         elif op == Op.CALL.value:
-            if _call(registers[first], registers.ctypes.data + 8 * (first + 1), 0, 1):
-                registers[Register.FAILED_CALL.value] = second
-                return Status.INDEX_OUT_OF_RANGE.value
+            record, work = state + 8 * first, work + third
+            if (
+                _share(board, record)
+                if board and third >= MIN_SHARED_WORK
+                else call(registers[first], record + 8, 0, 1)
+            ):
+                status, registers[Register.SUBJECT.value] = Status.INDEX_OUT_OF_RANGE.value, second
         elif op == Op.MOVE.value:
-            if len(pending):
-                if waiting == len(pending):
-                    return Status.NEVER_AWAITED.value
-                for field in range(Field.PLANES.value + 2 * registers[first + Field.PLANE_LOOPS.value]):
-                    pending[waiting, field] = registers[first + field]
-                waiting += 1
-            status = _move(registers, registers[first:], _COUNT | (_SPOIL if len(pending) else _COPY))
-            if status:
-                return status  # type: ignore[no-any-return]
+            status, work = _start(state, state + 8 * first), work + registers[first + Field.ROW_BYTES.value]
+        elif op == Op.WAIT.value:
+            if registers[Register.WAITING.value]:
+                waiting = _wait(registers[Register.PENDING.value], registers[Register.WAITING.value], first)
+                registers[Register.WAITING.value] = waiting
+        elif op == Op.STAGE_DONE.value:
+            if registers[Register.STOPS_AT_STAGES.value]:
+                status, registers[Register.SUBJECT.value] = Status.STAGE_DONE.value, first
+        elif batch:
+            place = _exchange(batch, registers[Register.SAMPLE.value], 0)
         else:
-            kept = 0
-            for number in range(waiting):
-                if pending[number, Field.CHANNEL.value] == first:
-                    _move(registers, pending[number], _COPY)
-                else:
-                    for field in range(pending.shape[1]):
-                        pending[kept, field] = pending[number, field]
-                    kept += 1
-            waiting = kept
-    return Status.NEVER_AWAITED.value if waiting else Status.DONE.value
+            return Status.NEVER_AWAITED.value if registers[Register.WAITING.value] else Status.DONE.value
+        if status or work > WORK_PER_PAUSE:
+            registers[Register.PLACE.value] = place >> 2
+            return status if status else Status.PAUSED.value
+
+
+def _entry(state: int, task: int) -> int:
+    """`state` is the address of the registers or, to serve, of a Board."""
+    if task == Task.SERVE.value:
+        while atomic_read(state + 8 * Board.OPEN.value):
+            _take_shares(state)
+        return Status.DONE.value
+    if task == Task.START.value:
+        registers = words_at(state)
+        registers[Register.PLACE.value] = registers[Register.WAITING.value] = registers[Register.L3_BYTES.value] = 0
+        registers[Register.DMA_BYTES.value] = registers[Register.DMA_COMMANDS.value] = 0
+    return _walk(state)
+
+
+entry = numba.njit("int64(int64, int64)", cache=True, nogil=True, no_cfunc_wrapper=True)(_entry)

@@ -21,7 +21,9 @@ class Op(IntEnum):
     LOAD_FLAG = 14  # result, address
     MOVE = 15  # first register of a Field record
     WAIT = 16  # channel
-    CALL = 17  # first register of: kernel address, arguments; the call's number
+    CALL = 17  # first register of: kernel address, arguments; the call's number; its work
+    STAGE_DONE = 18  # the stage's number
+    END = 19
 
 
 class Field(IntEnum):
@@ -43,7 +45,7 @@ class Field(IntEnum):
 
 
 class Register(IntEnum):
-    """The first registers. BASES and ENDS have one for each Memory."""
+    """The first registers. BASES and ENDS have one for each Memory. An address is 0 where its feature is off."""
 
     BASES = 0
     ENDS = 4
@@ -51,8 +53,43 @@ class Register(IntEnum):
     DMA_COMMANDS = 9
     L3_BYTES = 10
     DMA_LIMIT = 11
-    FAILED_CALL = 12
-    FREE = 13
+    SUBJECT = 12  # The call that failed, or the stage that is done.
+    CODE = 13  # An address.
+    PLACE = 14  # The instruction to resume at.
+    PENDING = 15  # The address of a Field record for each transfer under way, in check mode.
+    WAITING = 16  # How many there are.
+    BOARD = 17  # The address of a Board, when threads share calls.
+    BATCH = 18  # The address of a Batch.
+    SAMPLE = 19
+    STOPS_AT_STAGES = 20
+    FREE = 21
+
+
+class Board(IntEnum):
+    """The words through which threads share one call."""
+
+    OPEN = 0
+    SHARES = 1
+    UNCLAIMED = 2
+    FINISHED = 3
+    RECORD = 4
+    FAILED = 5
+
+
+class Batch(IntEnum):
+    """Followed by three words for each input and then each output: its address, that of sample 0, and its bytes."""
+
+    SAMPLES = 0
+    CLAIMED = 1  # The address of a count that all threads share.
+    INPUTS = 2
+    OUTPUTS = 3
+    PORTS = 4
+
+
+class Task(IntEnum):
+    START = 0
+    RESUME = 1
+    SERVE = 2  # Take shares from a Board until it closes.
 
 
 class Status(IntEnum):
@@ -61,3 +98,10 @@ class Status(IntEnum):
     OUTSIDE_ARENA = 2
     COMMAND_TOO_LONG = 3
     NEVER_AWAITED = 4
+    PAUSED = 5  # So that Python can see Ctrl-C.
+    STAGE_DONE = 6
+
+
+MAX_PENDING, RECORD_WORDS = 1024, 64
+# Work counts iterations of a kernel's loops, and bytes copied.
+WORK_PER_PAUSE, WORK_PER_STEP, MIN_SHARED_WORK = 1 << 27, 256, 1 << 16

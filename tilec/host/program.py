@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from math import prod
 
 import numpy as np
 
-from tilec.host.opcodes import Op, Register
+from tilec.host.opcodes import RECORD_WORDS, Op, Register
 from tilec.ir.dtypes import Array, is_float
 from tilec.ir.expr import Expr, const, variable
 from tilec.ir.schedule import TILE, Call, Memory, Move, Rerun, Schedule, Stage, Step, Wait
 from tilec.ir.transfers import transfer
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import pointer
+
+_WORK_PER_RESULT = 16
 
 
 class Program:
@@ -26,12 +29,15 @@ class Program:
         self._fixed: dict[Expr, int] = {}
         self._known: dict[Expr, int] = {}  # Computed on every path to here.
         self.calls: list[Call] = []
+        self.most_work = 0  # Of any one call.
+        self._stages_done = 0
         self._items(schedule.body)
-        self.code: Array = np.array(self._code, np.int64).reshape(-1, 4)
+        self.code: Array = np.array([*self._code, [Op.END, 0, 0, 0]], np.int64)
+        self._registers[Register.CODE] = self.code.ctypes.data
 
     def registers(self, arenas: dict[Memory, Array]) -> Array:
         """A register file that points into `arenas`."""
-        registers = np.array(self._registers, np.int64)
+        registers = np.array(self._registers + [0] * RECORD_WORDS, np.int64)
         bases = np.array([arenas[memory].ctypes.data for memory in Memory], np.int64)
         numbers, memories = np.array(self._addresses).T
         registers[numbers] += bases[memories]
@@ -45,6 +51,8 @@ class Program:
                     with self._loop(TILE, len(numbers)):
                         for step in steps:
                             self._step(step, TILE if len(numbers) > 1 else const(numbers[0]), item.tiles)
+                self._code.append([Op.STAGE_DONE, self._stages_done, 0, 0])
+                self._stages_done += 1
                 continue
             self._set(variable(item.counter), 0)
             exit_jump = [Op.SKIP_UNLESS, 0, self._register(const(1)), 0]
@@ -63,7 +71,8 @@ class Program:
             elif possible and isinstance(step, Call):
                 address, arguments = self._bind(step)
                 record = self._record([address, *(argument.substitute({TILE: t}) for argument in arguments)])
-                self._code.append([Op.CALL, record, len(self.calls), 0])
+                self._code.append([Op.CALL, record, len(self.calls), _work(step)])
+                self.most_work = max(self.most_work, _work(step))
                 self.calls.append(step)
             elif possible and isinstance(step, Move):
                 copy, near, far = transfer(step, t), step.near.memory, step.far.memory
@@ -130,6 +139,12 @@ class Program:
                 self._code.append([Op[expr.op.upper()], number, *operands])
             self._known[expr] = number
         return number
+
+
+def _work(call: Call) -> int:
+    """Roughly, in multiplications. Computing and storing a result stands for several."""
+    elements = max(prod(span.max_extent for span in tile.box) for tile in call.outputs)
+    return min(prod(span.max_extent for span in call.ranges) + _WORK_PER_RESULT * elements, 1 << 60)
 
 
 def _word(constant: Expr) -> int:

@@ -36,6 +36,31 @@ def input_arrays(graph: Graph, values: Mapping[str, Any]) -> Iterator[tuple[Port
         yield from _match(name, ports, values.get(name))
 
 
+def batch_arrays(graph: Graph, values: Mapping[str, Any]) -> tuple[list[tuple[Port, Array]], int, bool]:
+    """Each input port with its samples, contiguous, and their number.
+
+    The samples' axis comes before an input's own axes, or takes the place of a leading 1. The last value says whether
+    it does so in every input.
+    """
+    check_names(values, [*graph.inputs, *graph.static_inputs], required=graph.inputs)
+    given, merged = [], True
+    for name, port in graph.inputs.items():
+        if not isinstance(port, Port):
+            raise TilecError(f"input {name!r} is no tensor, so it cannot hold a batch; run the samples one by one")
+        array = convert(name, values[name], port.buffer.dtype)
+        if not (array.ndim and (array.shape[1:] == port.shape or (1, *array.shape[1:]) == port.shape)):
+            wanted = ", ".join(["samples", *map(str, port.shape)])
+            raise TilecError(f"input {name!r} has the shape {array.shape}, but a batch takes ({wanted}); reshape it")
+        given.append((port, np.ascontiguousarray(array)))
+        merged &= array.ndim == len(port.shape)
+    counts = {port.name: len(array) for port, array in given}
+    if not counts:
+        raise TilecError("the model has no input that can hold a batch; run it without one")
+    if len(set(counts.values())) > 1:
+        raise TilecError(f"the inputs hold different numbers of samples, {counts}; give each the same number")
+    return given, len(given[0][1]), merged
+
+
 def check_names(values: Mapping[str, Any], known: list[str], required: Mapping[str, Ports]) -> None:
     expected = ", ".join(map(repr, known)) or "none"
     for name in values:

@@ -1,0 +1,236 @@
+"""How one call of a sum of products is cut into chunks that fit the stack, and panels that fit the registers.
+
+All of this reaches the kernel as arguments, or picks among a few shared helpers, so new tile sizes need no new kernel.
+"""
+
+from dataclasses import replace
+from math import gcd, prod
+
+import numpy as np
+
+from tilec.ir.contraction import Contraction
+from tilec.ir.dtypes import INT8, INT16, INT32, UINT8, Array
+from tilec.ir.expr import Expr
+from tilec.ir.graph import Nest, input_value
+from tilec.ir.schedule import Span
+from tilec.kernels.host.forms import Form
+from tilec.kernels.host.lanes import has_vector_form, is_dense, with_numbers_as_parameters
+from tilec.kernels.host.multiply import Multiply, stored_type
+from tilec.kernels.host.staging import AXES, Staging
+from tilec.kernels.site import Site
+
+MAX_ROWS, MAX_TAPS = 144, 256
+DATA_BYTES, WEIGHT_BYTES = 32 * 1024, 32 * 1024
+# A result is computed in registers where that repays a helper of its own: a short one, in a large layer.
+MAX_FUSED_PARTS, MIN_FUSED_OUTPUTS = 20, 2048
+_FEW_ROWS, _SHORT_RUN = 24, 64
+
+
+def factor_of(nest: Nest, operand: int) -> Expr:
+    """The casts that lead from an operand to the product."""
+    assert nest.term is not None
+    factor = next(x for x in nest.term.args if x.find("input")[0].value == operand)
+    return factor.rewrite(lambda part: input_value(0, part.dtype) if part.op == "input" else None)
+
+
+def _granule(span: Span) -> int:
+    """A number that divides the extent of every tile."""
+    ends = (span.first, span.last + 1, span.floor, span.ceiling, *(factor for _, factor in span.terms))
+    return gcd(*ends) if span.divisor == 1 else 1
+
+
+class Blocking:
+    """`sizes` are the chunks' extents per loop. `run` are the innermost reductions, as far as they are contiguous."""
+
+    def __init__(self, site: Site, nest: Nest, product: Contraction, form: Form) -> None:
+        self._site, self._nest, self._product, self._form = site, nest, product, form
+        self._data, self.extents = site.operands[product.data], [span.max_extent for span in site.call.ranges]
+        factor, weight = factor_of(nest, product.data), factor_of(nest, product.weights)
+        self.dtype = factor.dtype
+        self._in_pairs = self.dtype == INT32 and all(
+            x.op == "cast" and x.args[0].op == "input" and stored_type(x) in (INT8, UINT8, INT16)
+            for x in (factor, weight)
+        )
+        if self._in_pairs and not product.depthwise:
+            factor = factor.args[0].cast(INT16)
+        self.itemsize, self._converts = factor.dtype.itemsize, factor.op != "input"
+        self.is_staged = self._converts or bool(site.padded_axes(product.data))
+        self.is_packed = packs(site, product)
+        self.weights_in_place = not self._in_pairs and columns_are_dense(site, product) and not self.is_packed
+        self._weight = weight
+        self.sizes = [1 if loop in product.batch else max(extent, 1) for loop, extent in enumerate(self.extents)]
+        self.run: list[int] = []
+        if product.depthwise:
+            self.multiply = min(self._shapes(), key=self._cycles)
+            self.sizes[product.column] = self.multiply.columns
+        self._fit()
+        if not product.depthwise:
+            self._find_run()
+            self.multiply = min(self._shapes(), key=self._cycles)
+            self.sizes[product.column] = self.multiply.columns
+        self.multiply = replace(self.multiply, result=self._fused_result())
+        dense = bool(self._data.accesses) and site.stride(product.data, -1).equals(self._data.dtype.itemsize)
+        lanes = self.multiply.columns if product.depthwise else form.lanes(factor.dtype) if dense else 1
+        self.staging = Staging(factor, lanes, product.depthwise)
+
+    # The staged copy of the data.
+
+    def scale(self, axis: int) -> int:
+        """Only every so many positions of an axis are read, and staged."""
+        terms = self._data.accesses[axis].terms
+        skips = len(terms) == 1 and axis < len(self._data.accesses) - 1
+        return abs(terms[0][1]) if skips and axis not in self._site.padded_axes(self._product.data) else 1
+
+    def box(self) -> list[int]:
+        return [
+            1 + sum(abs(factor) * (self.sizes[loop] - 1) for loop, factor in access.terms) // self.scale(axis)
+            for axis, access in enumerate(self._data.accesses)
+        ]
+
+    def pitch(self, axis: int) -> int:
+        return prod(self.box()[axis + 1 :])
+
+    def staged_step(self, loop: int) -> int:
+        accesses = enumerate(self._data.accesses)
+        return self.itemsize * sum(x.coefficient(loop) // self.scale(axis) * self.pitch(axis) for axis, x in accesses)
+
+    @property
+    def always_stages(self) -> bool:
+        """If not, a chunk that touches no padding is read where it lies."""
+        steps = (self._site.step(self._product.data, loop).equals(self.staged_step(loop)) for loop in self.run)
+        return self._converts or not all(steps)
+
+    # Chunks.
+
+    @property
+    def chunks_reduction(self) -> bool:
+        return any(self.sizes[loop] < self.extents[loop] for loop in self._product.reductions)
+
+    def _size(self, loops: tuple[int, ...] | list[int]) -> int:
+        return prod(self.sizes[loop] for loop in loops)
+
+    def _halve(self, loops: tuple[int, ...]) -> None:
+        loop = next(loop for loop in loops if self.sizes[loop] > 1)
+        if loop in self._product.reductions:  # To a power of two, which keeps groups whole.
+            self.sizes[loop] = 1 << ((self.sizes[loop] - 1).bit_length() - 1)
+        else:
+            self.sizes[loop] = -(-self.sizes[loop] // 2)
+
+    def _fit(self) -> None:
+        rows, reductions = self._product.rows, self._product.reductions
+        for access in self._data.accesses[:-AXES] if self.is_staged else ():
+            for loop, _ in access.terms:
+                self.sizes[loop] = 1
+        room = MAX_ROWS
+        for loop in reversed(rows):
+            pieces = -(-self.sizes[loop] // room)
+            self.sizes[loop] = -(-self.sizes[loop] // pieces)
+            room //= self.sizes[loop]
+        staged_weights = not (self.is_packed or self.weights_in_place)
+        while staged_weights and self._size(reductions) * 2 * self._form.vector_bytes > WEIGHT_BYTES:
+            self._halve(reductions)
+        while self.is_staged and prod(self.box()) * self.itemsize > DATA_BYTES:
+            many = self._size(rows) > _FEW_ROWS or self._size(reductions) <= _SHORT_RUN
+            self._halve(rows + reductions if many else reductions)
+        while self._size(reductions[:-1] if self._continues(reductions[-1], 1) else reductions) > MAX_TAPS:
+            self._halve(reductions)
+        for inner, loop in enumerate(reductions):  # A chunk's weights must be contiguous.
+            for outer in reductions[:inner] if self.sizes[loop] < self.extents[loop] else ():
+                self.sizes[outer] = 1
+
+    def _continues(self, loop: int, length: int) -> bool:
+        """Whether `loop` steps over just `length` elements of the data."""
+        if self._product.depthwise:
+            return False
+        if self.is_staged:
+            return self.staged_step(loop) == length * self.itemsize
+        return self._site.step(self._product.data, loop).equals(length * self.itemsize)
+
+    def _find_run(self) -> None:
+        for loop in reversed(self._product.reductions):
+            chunked = self.sizes[loop] < self.extents[loop]
+            if not self._continues(loop, self._size(self.run)) or (chunked and (self.run or self.sizes[loop] == 1)):
+                return
+            self.run.insert(0, loop)
+            if chunked or self._site.call.ranges[loop].terms:
+                return
+
+    # Panels.
+
+    def _shapes(self) -> list[Multiply]:
+        lanes, least = self._form.lanes(self.dtype), 2 if self._in_pairs and not self._product.depthwise else 1
+        groups = [least]
+        if self.run and not self.weights_in_place:
+            first = self.run[0]
+            granule = gcd(_granule(self._site.call.ranges[first]), self.sizes[first]) * self._size(self.run[1:])
+            groups += [least << n for n in range(1, lanes.bit_length()) if granule % (least << n) == 0]
+        shapes = [(2 * lanes, 6, group) for group in groups] + [(lanes, 8, least)]
+        return [Multiply(self._weight, self._in_pairs, self._product.depthwise, *shape) for shape in shapes]
+
+    def _cycles(self, shape: Multiply) -> float:
+        """Of one row, roughly. A single vector per row is bound by its loads, and each panel has a cost to finish."""
+        steps = self._size(self._product.reductions) / shape.group
+        per_step = 1.0 if shape.lanes > self._form.lanes(self.dtype) else 0.6
+        finish = 1 + 2 * ((shape.lanes // shape.columns).bit_length() - 1)
+        return -(-self.extents[self._product.column] // shape.columns) * (steps * per_step + finish)
+
+    def _fused_result(self) -> Expr | None:
+        site, nest, column = self._site, self._nest, self._product.column
+        reads = [part.value for part in nest.result.find("input")]
+        fuses = (
+            site.call.partial is None
+            and not self.chunks_reduction
+            and _granule(site.call.ranges[column]) % self.multiply.columns == 0
+            and nest.outputs[0].view.size >= MIN_FUSED_OUTPUTS
+            and len(list(nest.result.walk())) <= MAX_FUSED_PARTS
+            and has_vector_form(site, nest.result)
+            and not any(part.op in ("index", "exp", "tanh", "erf") for part in nest.result.walk())
+            and all(is_dense(site, number, column) for number in (*reads, site.output))
+            and all(site.operands[n].is_affine and not site.padded_axes(n) for n in reads)
+            and all(site.operands[n].loops.isdisjoint(self._product.rows) for n in reads)
+        )
+        return with_numbers_as_parameters(site, nest.result) if fuses else None
+
+    def pack(self, tile: Array) -> Array:
+        """A tile of the weights as [batch][panel], each panel as `Multiply` reads it. The last may be narrower."""
+        product, columns, group = self._product, self.multiply.columns, self.multiply.group
+        loops = [access.plain_loop for access in self._site.operands[product.weights].accesses]
+        order = (*product.batch, product.column, *product.reductions)
+        run = prod(tile.shape[loops.index(loop)] for loop in self.run)
+        items, whole = prod(tile.shape[loops.index(loop)] for loop in product.batch), run - run % group
+        weights = tile.transpose([loops.index(loop) for loop in order])
+        weights = weights.reshape(items, tile.shape[loops.index(product.column)], -1, run)
+        panels = []
+        for first in range(0, weights.shape[1], columns):
+            panel = weights[:, first : first + columns]
+            grouped = panel[..., :whole].reshape(*panel.shape[:3], whole // group, group).transpose(0, 2, 3, 1, 4)
+            pieces = [x.reshape(items, panel.shape[2], -1) for x in (grouped, panel[..., whole:].transpose(0, 2, 1, 3))]
+            panels.append(np.concatenate(pieces, axis=2).reshape(items, -1))
+        return np.concatenate(panels, axis=1)
+
+
+def packs(site: Site, product: Contraction) -> bool:
+    loops = [access.plain_loop for access in site.operands[product.weights].accesses]
+    wanted = [*product.batch, product.column, *product.reductions]
+    return site.can_pack(product.weights) and len(loops) == len(wanted) and set(loops) == set(wanted)
+
+
+def columns_are_dense(site: Site, product: Contraction) -> bool:
+    return len(product.reductions) == 1 and is_dense(site, product.weights, product.column)
+
+
+def suits(site: Site, nest: Nest, product: Contraction) -> bool:
+    """Whether the tuned kernel can run this product, and has enough rows to repay copying weights that need it."""
+    data, dtype = site.operands[product.data], factor_of(nest, product.data).dtype
+    if not product.reductions or dtype.itemsize < 4 or site.padded_axes(product.weights):
+        return False
+    padded = site.padded_axes(product.data)
+    if padded and data.fill is None:
+        return False
+    if product.depthwise and not (
+        is_dense(site, product.data, product.column)
+        and data.accesses[-1].terms == ((product.column, 1),)
+        and len(data.accesses) - 1 not in padded
+    ):
+        return False
+    return packs(site, product) or prod(nest.loops[loop].extent for loop in product.rows) >= 4

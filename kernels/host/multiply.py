@@ -1,0 +1,165 @@
+"""The inner loops of conv, depthwise conv and matmul: some rows times one panel of columns, summed in registers.
+
+A table holds the offset of each row's data, and another that of each tap. From there a run of the reduction is
+contiguous. The weights of a panel lie in the order of use, as [tap][run / group][column][group], where a group is the
+elements of the run that are broadcast together. Wide panels of floats have groups of 1, and integers, which are
+multiplied in pairs, groups of 2. Larger groups fill the vectors of a narrow panel; their sums are added at the end.
+"""
+
+from dataclasses import dataclass
+
+from tilec.ir.arithmetic import not_equal
+from tilec.ir.dtypes import INT16, INT32, DType
+from tilec.ir.expr import Expr
+from tilec.ir.graph import total
+from tilec.ir.statements import Code
+from tilec.kernels.host.vectors import (
+    add_pair_products,
+    multiply_add,
+    reinterpret,
+    shuffle,
+    vector_at,
+    words,
+)
+from tilec.kernels.site import Kernel, load
+
+OFFSET = INT32  # Of the tables' entries.
+_PARAMETERS = words(
+    "data", "row_table", "rows", "tap_table", "taps", "run", "weights", "step", "out", "out_table", "adds"
+)
+_DATA, _ROW_TABLE, _ROWS, _TAP_TABLE, _TAPS, _RUN, _WEIGHTS, _STEP, _OUT, _OUT_TABLE, _ADDS = _PARAMETERS
+_CHAINS = 4  # Of sums for a single row, to hide the latency of each.
+
+
+def converted(factor: Expr, value: Expr) -> Expr:
+    """A factor of the product, which is casts of an input, for `value`."""
+    return factor.rewrite(lambda part: value if part.op == "input" else None)
+
+
+def stored_type(factor: Expr) -> DType:
+    return factor.find("input")[0].dtype
+
+
+@dataclass(frozen=True)
+class Multiply:
+    """`run` is in bytes, and `step` is the bytes of weights per group.
+
+    Without a `result`, the totals go to `out` row after row, or are added to it if `adds`. With one, each row's goes
+    to its offset in `out_table`. Its inputs, one value per column, and then its variables are further arguments.
+    """
+
+    weight: Expr  # As a factor.
+    in_pairs: bool  # Then the data is int16, or int32 in a depthwise layer.
+    depthwise: bool  # Then the data has a value per column, and every run is one element.
+    lanes: int  # Of one row's sums.
+    height: int  # The most rows at a time.
+    group: int
+    result: Expr | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.weight.dtype
+
+    @property
+    def _lanes_per_column(self) -> int:
+        return max(self.group // 2, 1) if self.in_pairs else self.group
+
+    @property
+    def columns(self) -> int:
+        return self.lanes // self._lanes_per_column
+
+    @property
+    def result_inputs(self) -> list[Expr]:
+        return [] if self.result is None else self.result.find("input")
+
+    @property
+    def result_variables(self) -> list[Expr]:
+        return [] if self.result is None else self.result.find("var")
+
+    def kernel(self) -> Kernel:
+        code = Code()
+        row = code.variable(0, _ROWS.dtype)
+        with code.repeat_while(row < _ROWS):
+            left = _ROWS - row
+            # Eight or nine rows go faster as two fours than as six and single ones.
+            with code.when((left >= self.height) & (not_equal(left >> 1, 4) | (self.height > 6))):
+                self._block(code, row, self.height)
+            with code.otherwise():
+                with code.when(left >= 4):
+                    self._block(code, row, 4)
+                with code.otherwise():
+                    self._block(code, row, 1)
+        pointers = words(*(f"in{part.value}" for part in self.result_inputs))
+        return Kernel((*_PARAMETERS, *pointers, *self.result_variables), code.block, frozenset())
+
+    def _block(self, code: Code, row: Expr, height: int) -> None:
+        starts = [code.variable(_DATA + _entry(_ROW_TABLE, row + n)) for n in range(height)]
+        chains = _CHAINS if height == 1 and not self.depthwise else 1
+        sums = [[code.variable(0, self.dtype, self.lanes) for _ in starts] for _ in range(chains)]
+        weights = code.variable(_WEIGHTS)
+        group_bytes = self._lanes_per_column * self.dtype.itemsize
+
+        def advance(totals: list[Expr], place: Expr, lone: bool = False) -> None:
+            factor = code.variable(self._weights(weights, lone))
+            code.set(weights, weights + (_STEP >> 1 if lone and not self.depthwise else _STEP))
+            for start, running in zip(starts, totals):
+                add = add_pair_products if self.in_pairs else multiply_add
+                code.set(running, add(running, self._data(start, place), factor))
+
+        with code.loop(_TAPS) as tap:
+            place = code.variable(_entry(_TAP_TABLE, tap))
+            if self.depthwise:
+                advance(sums[0], place, lone=True)
+            else:
+                end = code.variable(place + _RUN)
+                for count in dict.fromkeys((chains, 1)):
+                    with code.repeat_while(place < end - (count * group_bytes - 1)):
+                        for chain in range(count):
+                            advance(sums[chain], place + chain * group_bytes)
+                        code.set(place, place + count * group_bytes)
+                if self.in_pairs and self.group == 2:
+                    with code.when(place < end):
+                        advance(sums[0], place, lone=True)
+        self._finish(code, row, [code.variable(self._per_column(sum(rest, first))) for first, *rest in zip(*sums)])
+        code.set(row, row + height)
+
+    def _data(self, start: Expr, place: Expr) -> Expr:
+        lanes = self.lanes if self.depthwise else self._lanes_per_column
+        value = vector_at(start, place, self.dtype, lanes)
+        return value if lanes in (1, self.lanes) else shuffle(value, [*range(lanes)] * self.columns)
+
+    def _weights(self, place: Expr, lone: bool) -> Expr:
+        """A `lone` integer is paired with a zero."""
+        stored = stored_type(self.weight)
+        if not self.in_pairs:
+            return converted(self.weight, vector_at(place, 0, stored, self.lanes))
+        if lone:
+            return vector_at(place, 0, stored, self.lanes).cast(INT32) & 0xFFFF
+        return reinterpret(vector_at(place, 0, stored, 2 * self.lanes).cast(INT16), INT32)
+
+    def _per_column(self, sums: Expr) -> Expr:
+        while sums.lanes > self.columns:
+            sums = shuffle(sums, range(0, sums.lanes, 2)) + shuffle(sums, range(1, sums.lanes, 2))
+        return sums
+
+    def _finish(self, code: Code, row: Expr, totals: list[Expr]) -> None:
+        if self.result is None:
+            pitch = self.columns * self.dtype.itemsize
+            places = [vector_at(_OUT, (row + n) * pitch, self.dtype, self.columns) for n in range(len(totals))]
+            with code.when(_ADDS > 0):
+                for place, value in zip(places, totals):
+                    code.set(value, place + value)
+            for place, value in zip(places, totals):
+                code.set(place, value)
+            return
+        inputs = {
+            part: code.variable(vector_at(*words(f"in{part.value}"), 0, part.dtype, self.columns))
+            for part in self.result_inputs
+        }
+        for number, value in enumerate(totals):
+            result = self.result.substitute(inputs | {total(self.dtype): value})
+            code.set(vector_at(_OUT, _entry(_OUT_TABLE, row + number), result.dtype, self.columns), result)
+
+
+def _entry(table: Expr, number: Expr) -> Expr:
+    return load(table, number * OFFSET.itemsize, OFFSET).cast(table.dtype)

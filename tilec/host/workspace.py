@@ -1,0 +1,148 @@
+"""One thread's arenas and registers, and the call into the schedule machine."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from tilec.host.cache import cached_entry
+from tilec.host.opcodes import MAX_PENDING, MIN_SHARED_WORK, RECORD_WORDS, Board, Register, Status, Task
+from tilec.host.program import Program
+from tilec.ir.dtypes import Array
+from tilec.ir.errors import ScheduleError
+from tilec.ir.evaluate import index_error
+from tilec.ir.graph import Port, Ports
+from tilec.ir.ports import input_arrays, output_values
+from tilec.ir.schedule import Memory, Schedule
+from tilec.ir.view import Buffer
+from tilec.kernels.host.vectors import SLACK_BYTES
+
+_FAULTS = {
+    Status.OUTSIDE_ARENA: "a transfer reaches outside its arena",
+    Status.COMMAND_TOO_LONG: "a DMA command is longer than the target allows",
+    Status.NEVER_AWAITED: "a transfer is never awaited",
+}
+_CACHE_LINE = 64
+_START, _RESUME = int(Task.START), int(Task.RESUME)  # Numba is slow to recognise an enumeration.
+
+
+@cache
+def machine() -> Callable[[int, int], int]:
+    source, *imported = (
+        resources.files("tilec.host").joinpath(f"{name}.py").read_text()
+        for name in ("machine", "opcodes", "intrinsics")
+    )
+    entry: Callable[[int, int], int] = cached_entry(source, "".join(imported), {})
+    return entry
+
+
+@cache
+def _pool(_process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), "tilec")
+
+
+def other_threads() -> ThreadPoolExecutor:
+    return _pool(os.getpid())  # A forked process has none of its parent's threads.
+
+
+def helpers_for(threads: int) -> int:
+    """More threads than cores would only wait for each other."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(threads, cores) - 1
+
+
+def arena(size: int) -> Array:
+    room = np.zeros(_CACHE_LINE + size + SLACK_BYTES, np.uint8)
+    start = -room.ctypes.data % _CACHE_LINE
+    return room[start : start + size]
+
+
+class Workspace:
+    def __init__(self, schedule: Schedule, program: Program, constants: dict[Memory, Array]) -> None:
+        self._graph, self._program, self._machine = schedule.graph, program, machine()
+        self.arenas = constants | {memory: arena(schedule.sizes[memory]) for memory in (Memory.L1, Memory.L2)}
+        if any(home.memory == Memory.L3 and not buffer.is_constant for buffer, home in schedule.homes.items()):
+            self.arenas[Memory.L3] = arena(schedule.sizes[Memory.L3])
+            self.arenas[Memory.L3][: constants[Memory.L3].size] = constants[Memory.L3]
+        self.registers = program.registers(self.arenas)
+        self._state: int = self.registers.ctypes.data
+        self.ports: dict[Buffer, Array] = {}
+        for buffer in [port.buffer for port in self._graph.input_ports] + self._graph.output_buffers:
+            home = schedule.homes[buffer]
+            self.ports[buffer] = self.arenas[home.memory][home.offset : home.offset + buffer.nbytes].view(buffer.dtype)
+        self._inputs, self._outputs = self._plain(self._graph.inputs), self._plain(self._graph.outputs)
+        self._board = np.zeros(len(Board), np.int64)
+
+    def _plain(self, named: Mapping[str, Ports]) -> list[tuple[str, Array]] | None:
+        """Each value's place in the arenas, if all are tensors of a fixed shape."""
+        ports = [(name, port) for name, port in named.items() if isinstance(port, Port) and not port.counts]
+        return (
+            [(name, self.ports[x.buffer].reshape(x.shape)) for name, x in ports] if len(ports) == len(named) else None
+        )
+
+    def write(self, inputs: Mapping[str, Any]) -> None:
+        # Arrays that are just right skip the conversions, which take longer than a small model.
+        if self._inputs is not None and len(inputs) == len(self._inputs):
+            for name, place in self._inputs:
+                array = inputs.get(name)
+                if type(array) is not np.ndarray or array.shape != place.shape or array.dtype != place.dtype:
+                    break
+                place[...] = array
+            else:
+                return
+        for port, checked in input_arrays(self._graph, inputs):
+            self.ports[port.buffer][:] = checked.reshape(-1)
+
+    def read(self) -> dict[str, Any]:
+        if self._outputs is None:
+            return output_values(self._graph, self.ports.__getitem__)
+        return {name: place.copy() for name, place in self._outputs}
+
+    def walk(self, paused: Callable[[int], object] | None = None) -> None:
+        """Run the program. `paused` is told the status each time that the machine returns early."""
+        status = self._machine(self._state, _START)
+        while status:
+            if status == Status.INDEX_OUT_OF_RANGE:
+                raise index_error(self._program.calls[self.registers[Register.SUBJECT]].layer)
+            if status < Status.PAUSED:
+                raise ScheduleError(f"the schedule is invalid: {_FAULTS[Status(status)]}")
+            if paused:
+                paused(status)
+            status = self._machine(self._state, _RESUME)
+
+    @contextmanager
+    def setting(self, register: Register, value: int) -> Iterator[None]:
+        try:
+            self.registers[register] = value
+            yield
+        finally:
+            self.registers[register] = 0
+
+    @contextmanager
+    def checking(self, check: bool) -> Iterator[None]:
+        pending = np.empty((MAX_PENDING if check else 0, RECORD_WORDS), np.int64)
+        with self.setting(Register.PENDING, pending.ctypes.data if check else 0):
+            yield
+
+    @contextmanager
+    def sharing(self, threads: int) -> Iterator[None]:
+        """Large calls are cut into `threads` shares, which other threads take as they come."""
+        if threads == 1 or self._program.most_work < MIN_SHARED_WORK:
+            yield
+            return
+        try:
+            self._board[Board.OPEN], self._board[Board.SHARES] = 1, min(threads, 4 * helpers_for(threads) + 4)
+            for _ in range(helpers_for(threads)):
+                other_threads().submit(self._serve)
+            with self.setting(Register.BOARD, self._board.ctypes.data):
+                yield
+        finally:
+            self._board[Board.OPEN] = 0
+
+    def _serve(self) -> None:
+        self._machine(self._board.ctypes.data, int(Task.SERVE))
