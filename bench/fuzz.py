@@ -17,7 +17,7 @@ def main():
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--no-c", action="store_true")
     arguments, failed = parser.parse_args(), 0
-    with tempfile.TemporaryDirectory() as folder:  # One folder, so that make builds the runtime once per target.
+    with tempfile.TemporaryDirectory() as folder:
         for done, seed in enumerate(range(arguments.first, arguments.first + arguments.count), 1):
             try:
                 check_seed(seed, None if arguments.no_c else folder)

@@ -83,7 +83,7 @@ class Lister:
         for buffer in may_stay:
             for position in range(timeline.lifetimes[buffer].first, timeline.lifetimes[buffer].last + 1):
                 alive[position].append(buffer)
-        options = []
+        options: list[Option] = []
         live = timeline.live_bytes(list(timeline.lifetimes))
         cramped = live > (0 if room.least_l2 else room.l2_bytes)
         for number, group in enumerate(self._groups(room, (crowding > room.l1_bytes // 2).tolist(), cramped.tolist())):

@@ -1,9 +1,11 @@
 """The planner's stages, in order: from a graph to a schedule."""
 
 from dataclasses import dataclass, replace
+from math import prod
 
 from tilec.ir.errors import FitError, TilecError
 from tilec.ir.graph import Graph
+from tilec.ir.limits import MAX_TILES
 from tilec.ir.schedule import Memory, Schedule
 from tilec.ir.sizes import MAX_MEMORY_BYTES, format_size
 from tilec.ir.view import Buffer
@@ -53,11 +55,15 @@ class _Planner:
             needed, culprit = self._least_l1()
             if needed > self._l1_bytes:
                 raise FitError(
-                    f"{culprit} needs {needed:,} bytes of L1 for its smallest tiles, but has {self._l1_bytes:,}; "
+                    f"{culprit} needs {needed:,} bytes of L1 for its smallest tiles, but has {self._l1_bytes:,}"
+                    f"{f' (a layer takes at most {MAX_TILES:,} tiles)' if self._iterations() > MAX_TILES else ''}; "
                     f"use --l1 {format_size(needed)} or more{', or pin smaller tiles' if settings.pins else ''}",
                     "l1",
                     needed,
                 )
+
+    def _iterations(self) -> int:
+        return max(prod(loop.extent for loop in layer.loops) for layer in self._timeline.layers)
 
     def _least_l1(self) -> tuple[int, str]:
         lister = Lister(self._timeline, self._settings, 0)

@@ -88,7 +88,7 @@ class Scorer:
             self._fixed_bytes = self._fixed_bytes + split * self._aligned(totals * root.term.dtype.itemsize)
 
     def _aligned(self, size: Array) -> Array:
-        return -(-size // self._alignment) * self._alignment
+        return np.asarray(-(-size // self._alignment) * self._alignment)
 
     def _mean_call_cycles(self, member: Member) -> Array:
         """A full tile's cycles, corrected for the short last tile of each loop in turn."""

@@ -39,7 +39,8 @@ def write_schedule(timeline: Timeline, choice: Choice, layout: Layout, target: T
     def body(nodes: Sequence[Node]) -> Iterator[Stage | Rerun]:
         for node in nodes:
             if isinstance(node, Repeat):
-                yield Rerun(node.counter, node.condition and _home(node.condition, layout), tuple(body(node.body)))
+                condition = _home(node.condition, layout) if node.condition else None
+                yield Rerun(node.counter, condition, tuple(body(node.body)))
             elif node in stages:
                 yield stages[node]
 

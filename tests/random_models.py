@@ -5,6 +5,7 @@ Quantised parts use power-of-two scales, so that onnxruntime's float arithmetic 
 
 from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -305,5 +306,7 @@ def check_seed(seed, folder=None, kinds=None, steps=None):
     tolerance = assert_close(run_plan(plan, generator.inputs), expected)
     if folder:
         assert tolerance < 1, "integers must stay exact"
-        check_plan_as_c(plan, expected, folder, tolerance)
+        # One folder for each configuration of the runtime, so that make builds that only once.
+        own = Path(folder) / f"{plan.schedule.target.name}-{bool(plan.summary()['l3_bytes'])}"
+        check_plan_as_c(plan, expected, own, tolerance, "host", "CFLAGS=-O0")
     return plan

@@ -110,6 +110,11 @@ class Plan:
             "stages": list(map(asdict, self.stages)),
         }
 
+    @property
+    def random_input_names(self) -> list[str]:
+        """The inputs that it was given no sample for."""
+        return [name for name in self.graph.inputs if name not in (*self._samples, *self.graph.static_inputs)]
+
     def sample_inputs(self) -> dict[str, Any]:
         """Those that it was planned with, and seeded random ones for the rest."""
         return random_inputs(self.graph) | dict(self._samples)

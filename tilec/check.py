@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx
 
 from tilec.api import Plan, model_graph
 from tilec.host.executor import Executor
-from tilec.ir.dtypes import FLOAT64, Array, is_float, is_text
+from tilec.ir.dtypes import FLOAT64, Array, float_info, is_float, is_text
 from tilec.ir.errors import TilecError
 from tilec.ir.evaluate import Evaluator, evaluate
 from tilec.ir.graph import Graph, Port, layers
@@ -58,7 +57,7 @@ def compare(got: Any, expected: Any, slack: float = 0) -> tuple[float, bool]:
         errors = np.where((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)), 0, np.abs(ours - theirs))
     error = float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0))
     if is_float(got.dtype):
-        relative = max(RELATIVE_TOLERANCE, 4 * float(ml_dtypes.finfo(got.dtype).eps))
+        relative = max(RELATIVE_TOLERANCE, 4 * float(float_info(got.dtype).eps))
         slack += relative * float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
     return error, error <= slack
 

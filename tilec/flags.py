@@ -125,7 +125,8 @@ def _shape(value: Any) -> Shape:
 
 
 def _input_type(value: Any) -> DType:
-    return np.dtype(_one_of("--input-type", value if isinstance(value, str) else np.dtype(value).name, _INPUT_TYPES))
+    name: str = _one_of("--input-type", value if isinstance(value, str) else np.dtype(value).name, _INPUT_TYPES)
+    return np.dtype(name)
 
 
 def _pins(given: Pairs) -> dict[str, dict[str, int]]:

@@ -46,6 +46,8 @@ def named_arrays(given: Any, names: list[str], flag: str) -> Mapping[str, Any]:
     """`given` is a dictionary by name, an .npz file or, where there is just one name, an array or an .npy file."""
     arrays = read_arrays(Path(given)) if isinstance(given, str | PathLike) else given
     if isinstance(arrays, Mapping):
+        if names and not arrays and arrays is not given:
+            raise TilecError(f"{flag}: {given} holds no arrays; save {', '.join(map(repr, names))} in it")
         return arrays
     if len(names) != 1:
         raise TilecError(f"{flag}: one array cannot stand for {', '.join(map(repr, names))}; use an .npz keyed by name")

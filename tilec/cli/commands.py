@@ -28,6 +28,12 @@ def open_plan(source: str, flags: dict[str, Any], show: Callable[[str], None]) -
     return tilec.load_plan(source, inputs=flags.get("inputs"), progress=show)
 
 
+def _notify_random_inputs(planned: "Plan") -> None:
+    if names := [repr(shortened(name, 30)) for name in planned.random_input_names]:
+        listed = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
+        notify([f"seeded random values stand for {listed}; give real ones with --inputs"])
+
+
 def protect(outputs: list[Path | None], inputs: list[Any]) -> None:
     """Refuse to write over a file that this command reads."""
     read = {Path(path).resolve() for path in inputs if path}
@@ -84,7 +90,7 @@ def run(
             show("checking")
             verdict = checked(planned, inputs, planned.execute(inputs, strict=True).outputs)
     notify(planned.notices)
-    notify([] if "inputs" in flags else ["the inputs are seeded random values; give real ones with --inputs"])
+    _notify_random_inputs(planned)
     if output:
         write_arrays(output, flat_arrays(done.outputs))
     print_run(planned, done, verdict, as_json)
@@ -105,12 +111,11 @@ def emit(
     """Write the schedule as a C project with a self-test."""
     from tilec.cli.plan_table import print_totals
 
-    if expect and "inputs" not in flags:
-        notify(["--expect without --inputs: the self-test runs on seeded random inputs"])
     with progress() as show:
         planned = open_plan(model, flags, show)
         planned.emit(output, expect=expect, atol=atol, name=name, force=force)
     notify(planned.notices)
+    _notify_random_inputs(planned)
     print_totals(planned)
     say(f"Next    make -C {output} run PLATFORM=host    (or qemu, gvsoc, pmsis)")
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def flat_arrays(outputs: Mapping[Any, Any], prefix: str = "") -> dict[str, Array]:
     """What an .npz can hold: a sequence's items as `name.0`, `name.1`, and formats that NumPy lacks widened."""
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, value in outputs.items():
         if isinstance(value, list | dict):
             arrays |= flat_arrays(value if isinstance(value, dict) else dict(enumerate(value)), f"{prefix}{name}.")

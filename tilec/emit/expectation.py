@@ -5,10 +5,9 @@ The self-test then compares integers only, which works for every format and on a
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
-from tilec.ir.dtypes import FLOAT64, Array, DType, bits_type, is_float, is_text, value_range
+from tilec.ir.dtypes import FLOAT64, Array, DType, bits_type, float_info, is_float, is_text, value_range
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Port
 
@@ -31,7 +30,7 @@ def default_tolerance(dtype: DType, expected: Array) -> float:
         return 0.0
     values = np.abs(expected.astype(FLOAT64))
     return float(values[np.isfinite(values)].max(initial=0)) * max(
-        RELATIVE_TOLERANCE, float(ml_dtypes.finfo(dtype).eps)
+        RELATIVE_TOLERANCE, float(float_info(dtype).eps)
     )
 
 
@@ -47,7 +46,7 @@ def expectation(port: Port, expected: Array, atol: float) -> Expectation:
             f"{dtype} of shape {port.shape}; save the outputs of this model"
         )
     if is_float(dtype):
-        info = ml_dtypes.finfo(dtype)
+        info = float_info(dtype)
         signed = info.min < 0
         coding, bits, ends = "SIGN_MAGNITUDE" if signed else "UNSIGNED", info.bits, _float_ends(expected, dtype, atol)
         nan_above = int(np.asarray(np.inf if np.isinf(dtype.type(np.inf)) else info.max, dtype).view(bits_type(dtype)))
@@ -69,7 +68,7 @@ def _float_ends(expected: Array, dtype: DType, atol: float) -> list[Array]:
     slack, ends = np.where(np.isfinite(values), atol + RELATIVE_TOLERANCE * np.abs(values), 0), []
     with np.errstate(all="ignore"):
         for side in (-1, 1):
-            exact, largest = values + side * slack, float(ml_dtypes.finfo(dtype).max)
+            exact, largest = values + side * slack, float(float_info(dtype).max)
             end = np.asarray(np.where(np.isfinite(exact), np.clip(exact, -largest, largest), exact)).astype(dtype)
             inward = np.nextafter(end, np.asarray(-side * largest).astype(dtype))
             end = np.where(side * end.astype(FLOAT64) > side * exact, inward, end)

@@ -110,7 +110,7 @@ class Tensor(Arithmetic):
     # Elementwise operations.
 
     @classmethod
-    def apply(cls, op: str, *operands: Any) -> Tensor:  # type: ignore[override]
+    def apply(cls, op: str, *operands: Any) -> Tensor:
         condition = [as_tensor(operands[0])] if op == "where" else []
         values = common(*operands[len(condition) :])
         if op in scalar_ops.FLOAT_ONLY and current().exact_integers and is_integer(values[0].dtype):
@@ -137,7 +137,8 @@ class Tensor(Arithmetic):
         """Apply `change` to every view. It answers None for one that must be copied to row-major order first."""
         if prod(shape) == 0:
             return constant(np.zeros(shape, self.dtype))
-        for attempt in (lambda: self, self.stored, self.row_major):
+        attempts: list[Callable[[], Tensor]] = [lambda: self, self.stored, self.row_major]
+        for attempt in attempts:
             tensor = attempt()
             changed = {part: change(part.value) for part in tensor.expr.find("read")}
             if all(changed.values()):

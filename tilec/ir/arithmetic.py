@@ -50,7 +50,7 @@ class Arithmetic(ABC):
 
     def __floordiv__(self, other: Any) -> Self:
         if is_float(self.dtype):
-            return floor(self / other)
+            return self.apply("floor", self / other)
         if isinstance(other, int) and other > 0 and other.bit_count() == 1:
             return self >> (other.bit_length() - 1)
         quotient = self / other
@@ -65,7 +65,7 @@ class Arithmetic(ABC):
         rest = remainder(self, divisor)
         if isinstance(divisor, int | float):
             return rest < 0 if divisor > 0 else rest > 0
-        return not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0))
+        return self.apply("and", not_equal(rest, 0), (rest < 0) ^ (divisor < 0))
 
     def __pow__(self, other: Any) -> Self:
         return self.apply("pow", self, other)

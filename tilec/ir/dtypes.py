@@ -61,7 +61,7 @@ def value_range(dtype: DType) -> tuple[int, int]:
     """The least and greatest value of an integer or Boolean type."""
     if dtype == BOOL:
         return 0, 1
-    info = ml_dtypes.iinfo(dtype)
+    info = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return int(info.min), int(info.max)
 
 

@@ -149,8 +149,8 @@ class Tile:
         address = remainder(t / self.period, self.slots) * self.slot_bytes if self.slots > 1 else const(0)
         for counter, stride in self.steps:
             address = address + variable(counter) * (stride * self.itemsize)
-        for place, span, stride in zip(position or (), self.box, self.stride_bytes(t)):
-            address = address + (place - span.start(t)) * stride
+        for place, span, step in zip(position or (), self.box, self.stride_bytes(t)):
+            address = address + (place - span.start(t)) * step
         return address + self.offset
 
 

@@ -42,7 +42,8 @@ def commands_for(row_bytes: Array, rows: Array, max_bytes: int, max_row_bytes: i
     """Legal commands for one 2-D copy: as many whole rows as fit in each, or else each row on its own."""
     by_row = (rows == 1) | (row_bytes > min(max_bytes, max_row_bytes))
     rows_per_command = np.maximum(max_bytes // np.maximum(row_bytes, 1), 1)
-    return np.where(by_row, rows * -(-row_bytes // max_bytes), -(-rows // rows_per_command) * (row_bytes > 0))
+    pieces, batches = rows * -(-row_bytes // max_bytes), -(-rows // rows_per_command) * (row_bytes > 0)
+    return np.asarray(np.where(by_row, pieces, batches))
 
 
 def over_tiles(expr: Expr, tiles: Array) -> Array:

@@ -40,7 +40,7 @@ def plan_page(plan: Plan) -> str:
         Section("L2 arena", f"The weights lie outside it. {zoom}", charts.memory_map(plan, Memory.L2)),
         Section("Graph", "Layers in the order they run. Green boxes are fused groups.", charts.graph(plan)),
     ]
-    rows = []
+    rows: list[list[Any]] = []
     for stage in plan.stages:
         figures = [stage.tiles * stage.runs, stage.buffering, stage.output_in, stage.l1_bytes, stage.dma_bytes]
         figures += [stage.cycles, stage.limited_by]

@@ -48,7 +48,7 @@ def measure(subject: Subject, job: Job, worker: str | None = None) -> Row:
     expected = _reference(subject, job, planned, inputs)
     if wrong := [name for name, value in run.outputs.items() if not compare(value, expected[name])[1]]:
         row.status, row.message = "outputs differ", f"{wrong[0]!r} differs from the untiled result"
-    stages = [number for number, stage in enumerate(planned.stages) if job.layer in (x.id for x in stage.layers)]
+    stages = [number for number, stage in enumerate(planned.stages) if any(x.id == job.layer for x in stage.layers)]
     with timing_lock():
         low, row.host_seconds, high = np.percentile(_times(planned, inputs), (25, 50, 75)).tolist()
         row.host_spread_seconds = high - low

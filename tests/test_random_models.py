@@ -1,0 +1,21 @@
+"""Tiled results against onnxruntime, on seeded random models. `python -m bench.fuzz` runs many more."""
+
+import pytest
+
+from tests.random_models import check_seed
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("random")
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("kind", ["conv", "pool", "matmul"])
+def test_one_layer_of_any_shape_at_any_l1(kind, seed):
+    check_seed(seed, kinds=[kind], steps=1)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_branching_graph_on_the_host_and_as_c(seed, folder):
+    check_seed(seed, folder)
