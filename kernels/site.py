@@ -16,6 +16,7 @@ from tilec.ir.expr import Expr, const, variable
 from tilec.ir.graph import Operand
 from tilec.ir.schedule import TILE, Call, Memory, Tile
 from tilec.ir.statements import Block
+from tilec.ir.work_split import padded_axes
 
 POINTER = UINT64  # Only parameters have this role; `load` takes one and a byte offset.
 Packer = Callable[[Array], Array]
@@ -91,13 +92,8 @@ class Site:
 
     def padded_axes(self, operand: int) -> list[int]:
         """The affine axes on which some tile of the layer reaches outside the tensor."""
-        found, everything = self.operands[operand], [range(loop.extent) for loop in self.layer.loops]
-        spans = [access.reads(everything) for access in found.accesses]
-        return [
-            axis
-            for axis, (access, span) in enumerate(zip(found.accesses, spans))
-            if access.is_affine and (span.start < 0 or span.stop > found.view.shape[axis])
-        ]
+        found = self.operands[operand]
+        return [axis for axis in padded_axes(self.layer, found) if found.accesses[axis].is_affine]
 
     def starts_reduction(self) -> Expr:
         """Whether the totals begin here. If not, they continue from `call.partial`."""

@@ -12,7 +12,7 @@ import numpy as np
 from tilec.ir.dtypes import Array, is_float
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Layer, Nest, Routine
-from tilec.ir.instruction_counts import expression_cycles
+from tilec.ir.instruction_counts import divider_cycles, expression_cycles
 from tilec.ir.statements import expressions
 from tilec.ir.target import Cluster
 from tilec.ir.work_split import (
@@ -25,6 +25,7 @@ from tilec.ir.work_split import (
     core_loop,
     counted_loops,
     element_step,
+    fixed_divisors,
     is_plain,
     map_unrolling,
     padded_axes,
@@ -32,6 +33,7 @@ from tilec.ir.work_split import (
     product_form,
     reduction_lanes,
     reduction_loops,
+    reduction_unrolling,
     window_form,
 )
 
@@ -98,21 +100,27 @@ def scratch_bytes(layer: Layer, extents: Sequence[Array], cluster: Cluster) -> A
 
 def call_cycles(layer: Layer, extents: Sequence[Array], cluster: Cluster, has_scratch: Array) -> Array:
     """`has_scratch` says, for each candidate, whether the call gets its `scratch_bytes`."""
-    fixed, cores = np.full(has_scratch.shape, cluster.call_cycles), cluster.cores
     if isinstance(layer, Routine):
-        return np.asarray(fixed + _routine(layer, extents, cores))
-    if layer.term is None:
-        return np.asarray(fixed + _map(layer, extents, cores))
-    if product := product_form(layer):
-        tuned, cycles = (
-            has_scratch | (product.scratch_bytes(extents, cores) == 0),
-            _product(layer, product, extents, cores),
-        )
-    elif window := window_form(layer):
-        tuned, cycles = ~_splits(layer, extents), _window(layer, window, extents, cores)
+        cycles = _routine(layer, extents, cluster.cores)
     else:
-        return np.asarray(fixed + _reduction(layer, extents, cores))
-    return np.asarray(fixed + (cycles if tuned.all() else np.where(tuned, cycles, _reduction(layer, extents, cores))))
+        divisions = _count(extents, parallel_loops(layer)) * divider_cycles(layer.result, fixed_divisors(layer))
+        if layer.term is not None:
+            divisions = divisions + prod(extents) * divider_cycles(layer.term)
+        cycles = np.maximum(_nest(layer, extents, cluster.cores, has_scratch), divisions)
+    return np.asarray(np.full(has_scratch.shape, cluster.call_cycles) + cycles)
+
+
+def _nest(nest: Nest, extents: Sequence[Array], cores: int, has_scratch: Array) -> Array:
+    if nest.term is None:
+        return _map(nest, extents, cores)
+    if product := product_form(nest):
+        tuned = has_scratch | (product.scratch_bytes(extents, cores) == 0)
+        cycles = _product(nest, product, extents, cores)
+    elif window := window_form(nest):
+        tuned, cycles = ~_splits(nest, extents), _window(nest, window, extents, cores)
+    else:
+        return _reduction(nest, extents, cores)
+    return cycles if tuned.all() else np.where(tuned, cycles, _reduction(nest, extents, cores))
 
 
 def cold_cycles(layer: Layer) -> float:
@@ -168,7 +176,8 @@ def _counts(nest: Nest, expr: Expr, loops: tuple[int, ...]) -> tuple[int, int, b
     operands = [nest.inputs[leaf.value] for leaf in expr.find("input")]
     checked = sum(not is_plain(nest, operand) for operand in operands)
     fixed = sum(is_plain(nest, operand) and operand.loops.isdisjoint(loops) for operand in operands)
-    return expression_cycles(expr) - fixed, checked, any(is_float(part.dtype) for part in expr.walk())
+    saved = (divider_cycles(expr) - divider_cycles(expr, fixed_divisors(nest))) // 2
+    return expression_cycles(expr) - fixed - saved, checked, any(is_float(part.dtype) for part in expr.walk())
 
 
 def _value(nest: Nest, expr: Expr, loops: Sequence[int]) -> float:
@@ -217,9 +226,10 @@ def _reduction(nest: Nest, extents: Sequence[Array], cores: int) -> Array:
     outer = _count(extents, parallel) // inner
     blocks, _ = _share(outer, -(-inner // lanes), cores)
     terms, run = _count(extents, reductions), _run_lengths(nest, extents, reductions)[0]
+    unrolling = reduction_unrolling(nest)
     fused = nest.term.op == "mul" and nest.reducer == "add"
-    term = _value(nest, nest.term, reductions[-1:]) - fused + 3 * (nest.reducer != "add" and is_float(nest.term.dtype))
-    step = (lanes if byte_maximum(nest) is None else 1) * term + _CYCLES["reduce_step"]
+    term = _value(nest, nest.term, reductions[-1:]) - fused + is_float(nest.term.dtype) / unrolling
+    step = (lanes if byte_maximum(nest) is None else 1) * term + _CYCLES["reduce_step"] / unrolling
     block = terms * step + terms / run * lanes * _CYCLES["reduce_run"]
     block = block + lanes * _value(nest, nest.result, parallel) + _CYCLES["reduce_block"]
     return np.asarray(blocks * block + (outer > 1) * _CYCLES["division"])
@@ -233,7 +243,7 @@ def _window(nest: Nest, form: Window, extents: Sequence[Array], cores: int) -> A
     lines, runs = _share(channels, -(-extents[across.loop] // form.lines) if across else np.asarray(1), cores)
     rows = across.taps if across else 1
     column = (rows + form.lines - 1) * _CYCLES["window_load"]
-    term = 1 if form.packed else along.taps * (4 if nest.reducer != "add" and is_float(nest.term.dtype) else 1)
+    term = 1 if form.packed else along.taps
     output = rows * term * _CYCLES["window_term"] + _value(nest, nest.result, moving)
     step = along.stride * column + form.lines * output + _CYCLES["window_step"]
     line = extents[along.loop] * step + (along.taps - along.stride) * column + _CYCLES["window_line"]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tilec
-from tests.calls import Call, Fixed, model_of
+from tests.calls import Call, Fixed, model_of, parsed
 from tests.harness import check_plan_as_c
 from tests.test_runtime import TOOLS, require
 
@@ -92,7 +92,7 @@ class Layers:
             Call("Add", x, self.values(dtype, *self.pick(x.shape, (11,), (5, 1, 1)))),
             Call("Transpose", x, perm=[2, 0, 1]),
             Call("ReduceMax", x.astype(self.pick(np.int8, np.int32)), [self.pick(0, 1, 2)]),
-            Call("QuantizeLinear", floats, *self.quantization(self.pick(*BYTES), 1 / 256)),
+            Call("QuantizeLinear", floats, *self.quantization(self.pick(*BYTES), 0.0037)),
             Call(self.pick("Softmax", "Round", "Floor", "Ceil"), floats * 8),
         )
 
@@ -129,3 +129,24 @@ def test_tiles_of_any_shape_match_the_host(kind, platform, seed, tmp_path):
         for layer in timeline.layers
     }
     check_plan_as_c(tilec.plan(model, inputs=inputs, no_fuse=True, tile=pins), None, tmp_path, 0, platform)
+
+
+@pytest.mark.parametrize("platform", ["qemu", "gvsoc"])
+def test_division_by_a_fixed_number_gives_the_bits_of_a_real_division(platform, tmp_path):
+    require("make", *TOOLS[platform])
+    random = np.random.default_rng(0)
+    any_bits = random.integers(0, 2**32, 2000, np.uint32).view(np.float32)
+    x = np.concatenate([random.normal(size=2000), [0, -0.0, np.inf, 1e-45]], dtype=np.float32)
+    x = np.concatenate([x, any_bits[~np.isnan(any_bits)]])
+    divisors = np.array([3, 0.1, -255, 2 - 2**-23, 1e-12, 1e-30, 1e38], np.float32)
+    with np.errstate(all="ignore"):
+        quotients = [x / divisor for divisor in divisors]
+    # Floats pass within a tolerance, so the model itself compares them.
+    names = range(len(divisors))
+    inputs = {"x": x} | {f"d{n}": np.asarray(divisors[n]) for n in names} | {f"q{n}": quotients[n] for n in names}
+    declared = ", ".join(f"float{list(value.shape) or ''} {name}" for name, value in inputs.items())
+    nodes = " ".join(f"y{n} = Div(x, d{n}) same{n} = Equal(y{n}, q{n})" for n in names)
+    model = parsed(f"g ({declared}) => ({', '.join(f'bool[{x.size}] same{n}' for n in names)}) {{ {nodes} }}")
+    expected = {f"same{n}": np.ones(x.size, bool) for n in names}
+    check_plan_as_c(tilec.plan(model, inputs=inputs), expected, tmp_path, 0, platform)
+    assert "tc_divide" in (tmp_path / "network_kernels.h").read_text()

@@ -55,6 +55,8 @@ def _instruction(part: Expr) -> Expr | None:
 def _leftover(part: Expr) -> Expr | None:
     if part.op in ("min", "max") and part.dtype == INT32:
         return Expr("c", INT32, part.args, "tc_least({}, {})" if part.op == "min" else "tc_greatest({}, {})")
+    if part.op in ("min", "max") and part.dtype == FLOAT32:
+        return Expr("c", FLOAT32, part.args, f"tc_f{part.op}({{}}, {{}})")
     if part.op in ROUNDINGS and part.dtype == FLOAT32:
         return Expr("c", FLOAT32, part.args, f"tc_{part.op}f({{}})")
     if part.is_constant and part.dtype == FLOAT32 and part.value != 0:

@@ -8,13 +8,16 @@ from tilec.ir.work_split import (
     LANES,
     LONG_RUN,
     byte_maximum,
+    fixed_divisors,
     map_unrolling,
     parallel_loops,
     reduction_lanes,
     reduction_loops,
+    reduction_unrolling,
 )
 from tilec.kernels.chip.strip import PartialTotals, Results, Strip, accumulated, first_total, wide_term
 from tilec.kernels.chip.writer import Index, Writer, c_call, moved
+from tilec.kernels.site import load
 
 
 def _inner_loop(code: Writer, counts: dict[int, Expr]) -> int | None:
@@ -27,12 +30,32 @@ def _split(code: Writer, counts: dict[int, Expr], inner: int | None) -> tuple[di
     return outer, const(1) if inner is None else outer.pop(inner)
 
 
+def _with_reciprocals(code: Writer) -> Expr:
+    """The result, without its divisions by numbers that stay the same."""
+    operands = {}
+    for number, divisor in enumerate(fixed_divisors(code.nest)):
+        if divisor.is_constant:
+            value = code.site.parameter(f"divisor{number}", divisor, FLOAT32)
+        else:
+            value = code.variable(load(code.site.base(divisor.value), const(0), FLOAT32))
+        operands[divisor] = value, code.variable(c_call("tc_reciprocal({})", value, dtype=FLOAT32))
+
+    def rule(part: Expr) -> Expr | None:
+        if part.op != "div" or part.args[1] not in operands:
+            return None
+        return c_call("tc_divide({}, {}, {})", part.args[0], *operands[part.args[1]], dtype=FLOAT32)
+
+    return code.nest.result.rewrite(rule)
+
+
 def write_map(code: Writer) -> None:
     counts, site = code.merged_counts(parallel_loops(code.nest)), code.site
     inner, times = _inner_loop(code, counts), map_unrolling(code.nest)
     outer, count = _split(code, counts, inner)
+    result = _with_reciprocals(code)
     with code.core_runs(list(outer.values()), count) as (places, first, length):
-        results = Results(code, [code.index(dict(zip(outer, places)), {} if inner is None else {inner: first})], inner)
+        lane = code.index(dict(zip(outer, places)), {} if inner is None else {inner: first})
+        results = Results(code, [lane], inner, result=result)
         if inner is None:
             return results.write()
         output, step = results.outputs[0], site.loop_step(site.output, inner)
@@ -103,9 +126,13 @@ def _totals(code: Writer, lanes: list[Index], partial: PartialTotals | None) -> 
     inner, outer, count = _reductions(code)
     with code.loops(list(outer.values())) as places:
         strip = Strip(code, wide_term(code), [_at(lane, dict(zip(outer, places))) for lane in lanes], inner)
-        with code.loops([count]):
-            for running, term in zip(totals, strip.values()):
-                code.set(running, add_term(code, running, term))
+        times = 1 if inner is None else reduction_unrolling(code.nest)
+        rounds = [(times, count >> (times.bit_length() - 1)), (1, count & (times - 1))] if times > 1 else [(1, count)]
+        for steps, repeats in rounds:
+            with code.loops([repeats]):
+                for terms in [strip.values() for _ in range(steps)]:
+                    for running, term in zip(totals, terms):
+                        code.set(running, add_term(code, running, term))
     return totals
 
 

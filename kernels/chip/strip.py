@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import cycle
 
-from tilec.ir.dtypes import BOOL, INT32
+from tilec.ir.dtypes import BOOL, FLOAT32, INT32
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import identity, total
 from tilec.ir.instruction_counts import without_idle_casts
@@ -38,6 +38,8 @@ def first_total(code: Writer) -> Expr:
 def accumulated(code: Writer, running: Expr, term: Expr) -> Expr:
     nest = code.nest
     assert nest.term is not None
+    if nest.reducer in ("min", "max") and term.dtype == FLOAT32:
+        return c_call(f"tc_f{nest.reducer}_of_number({{}}, {{}})", running, term, dtype=FLOAT32)
     value = Expr.apply(nest.reducer, running, term)
     return value if nest.reducer in ("min", "max") else value.cast(nest.term.dtype).cast(running.dtype)
 
@@ -96,9 +98,14 @@ class Results(Strip):
     an earlier one's place even where the output overwrites an input."""
 
     def __init__(
-        self, code: Writer, lanes: Sequence[Index], loop: int | None, held: dict[Expr, Expr] | None = None
+        self,
+        code: Writer,
+        lanes: Sequence[Index],
+        loop: int | None,
+        held: dict[Expr, Expr] | None = None,
+        result: Expr | None = None,
     ) -> None:
-        super().__init__(code, code.nest.result, lanes, loop, held)
+        super().__init__(code, code.nest.result if result is None else result, lanes, loop, held)
         self.outputs = [self._open(code.site.output, lane) for lane in lanes]
         # Lanes that are known to be one place have one pointer, which must move only once.
         self._stored = [lane for lane, at in enumerate(self.outputs) if at not in self.outputs[:lane]][::-1]

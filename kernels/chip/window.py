@@ -137,18 +137,25 @@ def _rows(code: Writer, form: Window, lane: Index, has_pair: Expr, padding: Expr
         return [(code.pointer(start), step)]
     row_step, rows = site.parameter("row_step", site.step(form.data, across.tap)), []
     for row in range(across.taps + form.lines - 1):
-        at = moved(start, row_step * row)
-        if padding is None:  # Without a second line, any row that exists will do for it.
-            at = moved(start, where(has_pair, row_step * row, 0)) if row == across.taps else at
-            rows.append((code.pointer(at), step))
+        at, is_extra = moved(start, row_step * row), row == across.taps
+        if padding is None or not _may_be_padding(code, form, across, row):
+            # Without a second line, any row that exists will do for it.
+            rows.append((code.pointer(moved(at, where(has_pair, 0, -row_step)) if is_extra else at), step))
             continue
         first, extent = _bounds(code, form, across, "row")
         inside = is_below(first + lane[across.loop] * across.stride + row * across.dilation, extent)
         rows.append((code.pointer(at), code.variable(step)))
-        with code.when(c_call("tc_rarely({})", ~(inside & has_pair if row == across.taps else inside), dtype=BOOL)):
+        with code.when(c_call("tc_rarely({})", ~(inside & has_pair if is_extra else inside), dtype=BOOL)):
             code.set(rows[-1][0], padding)
             code.set(rows[-1][1], 0)
     return rows
+
+
+def _may_be_padding(code: Writer, form: Window, across: WindowAxis, row: int) -> bool:
+    x = code.site.operands[form.data]
+    first = x.accesses[across.axis].first + row * across.dilation
+    last = first + (code.nest.loops[across.loop].extent - 1) * across.stride
+    return first < 0 or last >= x.view.shape[across.axis]
 
 
 def _slide(

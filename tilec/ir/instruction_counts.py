@@ -2,13 +2,13 @@
 
 from functools import lru_cache
 
-from tilec.ir.dtypes import FLOAT64, INT32, is_float, is_integer, is_storage_only, value_range
+from tilec.ir.dtypes import FLOAT32, FLOAT64, INT32, is_float, is_integer, is_storage_only, value_range
 from tilec.ir.expr import Expr
 from tilec.ir.intervals import interval
 from tilec.ir.scalar_ops import LIBM
 
 _FREE = ("const", "total", "var", "index")
-_FLOAT_CYCLES = {"div": 14, "sqrt": 14, "exp": 34, "tanh": 62, "erf": 72, "min": 4, "max": 4, "where": 3, "rem": 100}
+_FLOAT_CYCLES = {"div": 14, "sqrt": 14, "exp": 34, "tanh": 50, "erf": 72, "min": 3, "max": 3, "where": 3, "rem": 100}
 _INTEGER_CYCLES = {"where": 3, "abs": 3, "element": 5}
 ROUNDINGS = ("rint", "floor", "ceil", "trunc")
 
@@ -46,6 +46,14 @@ def is_add_shift(part: Expr) -> bool:
 def expression_cycles(expr: Expr) -> int:
     """With one load for each input."""
     return sum(map(_cycles, without_idle_casts(expr).walk()))
+
+
+@lru_cache(maxsize=4096)
+def divider_cycles(expr: Expr, inverted: tuple[Expr, ...] = ()) -> int:
+    """How long `expr` holds the one float divider that all cores share, if it multiplies by `inverted` divisors."""
+    slow = [part for part in expr.walk() if part.op in ("div", "sqrt", "tanh") and part.dtype == FLOAT32]
+    uses = sum(part.op != "div" or part.args[1] not in inverted for part in slow)
+    return uses * _FLOAT_CYCLES["div"]
 
 
 def _cycles(part: Expr) -> int:

@@ -241,11 +241,28 @@ def map_unrolling(nest: Nest) -> int:
     return 4 if 2 * cycles <= MAX_UNROLLED_CYCLES else 2
 
 
+@lru_cache(maxsize=1024)
+def fixed_divisors(nest: Nest) -> tuple[Expr, ...]:
+    """The float32 numbers and scalar inputs that a map divides by often enough to multiply by their reciprocals."""
+    if nest.term is not None or prod(loop.extent for loop in nest.loops) < 64:
+        return ()
+    divisors = dict.fromkeys(part.args[1] for part in nest.result.find("div") if part.dtype == FLOAT32)
+    return tuple(x for x in divisors if x.is_constant or (x.op == "input" and not nest.inputs[x.value].accesses))
+
+
 def reduction_lanes(nest: Nest) -> int:
     assert nest.term is not None
     extents = [nest.loops[loop].extent for loop in parallel_loops(nest)]
     light = max(expression_cycles(nest.term), expression_cycles(nest.result)) <= MAX_UNROLLED_CYCLES
     return LANES if light and prod(extents) >= 32 and max(extents) >= LANES else 1
+
+
+def reduction_unrolling(nest: Nest) -> int:
+    assert nest.term is not None
+    longest = max((nest.loops[loop].extent for loop in reduction_loops(nest)[-2:]), default=1)
+    cycles = (expression_cycles(nest.term) + 1) * reduction_lanes(nest)
+    plain = all(is_plain(nest, nest.inputs[leaf.value]) for leaf in nest.term.find("input"))
+    return 1 if longest < 2 * LONG_RUN or cycles > MAX_UNROLLED_CYCLES or not plain else 4 if cycles <= 8 else 2
 
 
 def byte_maximum(nest: Nest) -> Expr | None:

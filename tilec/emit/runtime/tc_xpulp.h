@@ -163,6 +163,34 @@ TC_INLINE float tc_number(uint32_t bits) {
 #endif
 }
 
+/* The cores share one slow divider. Given the rounded reciprocal, one correction gives the same bits as a division,
+ * as long as nothing comes near overflow or underflow. Outside that range the reciprocal is NaN. */
+TC_INLINE int tc_is_moderate(float a) { return (tc_bits32(a) << 1) - ((127u - 40) << 24) < 80u << 24; }
+TC_INLINE float tc_reciprocal(float divisor) { return tc_is_moderate(divisor) ? 1 / divisor : tc_number(0x7FC00000); }
+TC_INLINE float tc_divide(float a, float divisor, float reciprocal) {
+    float guess = a * reciprocal;
+    if (tc_rarely(!tc_is_moderate(guess))) return a == 0 && guess == 0 ? guess : a / divisor;
+    return fmaf(fmaf(-guess, divisor, a), reciprocal, guess);
+}
+
+/* min and max without a taken branch. Unlike tc_min_f32 they put -0 below +0. The `of_number` forms need an `a` that is
+ * not NaN. */
+#ifdef __riscv_flen
+#define TC_EXTREME(name)                                                          \
+    TC_INLINE float tc_f##name##_of_number(float a, float b) {                    \
+        float result;                                                             \
+        __asm__("f" #name ".s %0, %1, %2" : "=f"(result) : "f"(a), "f"(b));       \
+        return result;                                                            \
+    }                                                                             \
+    TC_INLINE float tc_f##name(float a, float b) { return tc_rarely(a != a) ? a : tc_f##name##_of_number(a, b); }
+#else
+#define TC_EXTREME(name)                                                                       \
+    TC_INLINE float tc_f##name##_of_number(float a, float b) { return tc_##name##_f32(a, b); } \
+    TC_INLINE float tc_f##name(float a, float b) { return tc_##name##_f32(a, b); }
+#endif
+TC_EXTREME(min)
+TC_EXTREME(max)
+
 /* Rounds and converts in one instruction. tc_rintf and its like stand in for calls to libm. */
 #ifdef __riscv_flen
 #define TC_ROUNDING(name, mode)                                                              \
