@@ -7,6 +7,7 @@ An `op` that `scalar_ops` does not define is a leaf or a memory access, with its
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from threading import RLock
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,6 +19,7 @@ from tilec.ir.dtypes import BOOL, FLOAT32, INT32, Array, DType, is_float, is_int
 from tilec.ir.errors import ModelError
 
 _INTERNED: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+_INTERNING = RLock()  # Plans may be made in several threads.
 
 
 class Expr(Arithmetic):
@@ -35,7 +37,8 @@ class Expr(Arithmetic):
         if found is None:
             found = super().__new__(cls)
             found.op, found.dtype, found.args, found.value, found.lanes = op, dtype, args, value, lanes
-            _INTERNED[key] = found
+            with _INTERNING:
+                found = _INTERNED.setdefault(key, found)
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
