@@ -57,6 +57,7 @@ class Blocking:
         self.is_staged = self._converts or bool(site.padded_axes(product.data))
         self.is_packed = packs(site, product)
         self.weights_in_place = not self._in_pairs and columns_are_dense(site, product) and not self.is_packed
+        self.stages_groups = len(product.reductions) == 1 and is_dense(site, product.weights, product.reductions[0])
         self._weight = weight
         self.sizes = [1 if loop in product.batch else max(extent, 1) for loop, extent in enumerate(self.extents)]
         self.run: list[int] = []
@@ -165,6 +166,8 @@ class Blocking:
             granule = gcd(_granule(self._site.call.ranges[first]), self.sizes[first]) * self._size(self.run[1:])
             groups += [least << n for n in range(1, lanes.bit_length()) if granule % (least << n) == 0]
         shapes = [(2 * lanes, 6, group) for group in groups] + [(lanes, 8, least)]
+        narrower = range(1, lanes.bit_length() - (2 if self._in_pairs else 1)) if self._product.depthwise else ()
+        shapes += [(lanes >> n, 8, least) for n in narrower]
         return [Multiply(self._weight, self._in_pairs, self._product.depthwise, *shape) for shape in shapes]
 
     def _cycles(self, shape: Multiply) -> float:
@@ -172,7 +175,10 @@ class Blocking:
         steps = self._size(self._product.reductions) / shape.group
         per_step = 1.0 if shape.lanes > self._form.lanes(self.dtype) else 0.6
         finish = 1 + 2 * ((shape.lanes // shape.columns).bit_length() - 1)
-        return -(-self.extents[self._product.column] // shape.columns) * (steps * per_step + finish)
+        if not (self.is_packed or self.weights_in_place):
+            per_step += shape.columns * (1 if self.stages_groups else shape.group) / self._size(self._product.rows)
+        columns = self.extents[self._product.column]
+        return -(-columns // shape.columns) * (steps * per_step + finish) + bool(columns % shape.columns)
 
     def _fused_result(self) -> Expr | None:
         site, nest, column = self._site, self._nest, self._product.column

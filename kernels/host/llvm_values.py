@@ -14,6 +14,7 @@ BYTE, SHORT, INT, WORD = map(ir.IntType, (8, 16, 32, 64))
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem", "neg": "fneg"}
 _INTEGER_OPS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
+_PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 _CURRENT_ROUNDING = 4
 
 
@@ -173,7 +174,7 @@ class ValuePrinter:
             return self.call(f"llvm.x86.avx512.vpdpwssd.{32 * lanes}", [total, a, b])
         a, b = (builder.bitcast(x, ir.VectorType(SHORT, 2 * lanes)) for x in (a, b))
         if form.is_x86:
-            name = "llvm.x86.avx2.pmadd.wd" if lanes == 8 else "llvm.x86.avx512.pmaddw.d.512"
+            name = f"llvm.x86.{_PMADDWD[lanes]}"
             return builder.add(total, self.call(name, [a, b], total.type))
         products = builder.mul(*(builder.sext(x, ir.VectorType(INT, 2 * lanes)) for x in (a, b)))
         return builder.add(total, builder.add(*(self.shuffle(products, range(odd, 2 * lanes, 2)) for odd in (0, 1))))

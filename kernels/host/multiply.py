@@ -6,11 +6,11 @@ elements of the run that are broadcast together. Wide panels of floats have grou
 multiplied in pairs, groups of 2. Larger groups fill the vectors of a narrow panel; their sums are added at the end.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilec.ir.arithmetic import not_equal
-from tilec.ir.dtypes import INT16, INT32, DType
-from tilec.ir.expr import Expr
+from tilec.ir.dtypes import BOOL, INT16, INT32, DType
+from tilec.ir.expr import Expr, const
 from tilec.ir.graph import total
 from tilec.ir.statements import Code
 from tilec.kernels.host.vectors import (
@@ -81,16 +81,20 @@ class Multiply:
         row = code.variable(0, _ROWS.dtype)
         with code.repeat_while(row < _ROWS):
             left = _ROWS - row
-            # Eight or nine rows go faster as two fours than as six and single ones.
-            with code.when((left >= self.height) & (not_equal(left >> 1, 4) | (self.height > 6))):
-                self._block(code, row, self.height)
-            with code.otherwise():
-                with code.when(left >= 4):
-                    self._block(code, row, 4)
-                with code.otherwise():
-                    self._block(code, row, 1)
+            self._next_block(code, row, left, (6, 5, 4, 1) if self.height == 6 else (self.height, 4, 1))
         pointers = words(*(f"in{part.value}" for part in self.result_inputs))
         return Kernel((*_PARAMETERS, *pointers, *self.result_variables), code.block, frozenset())
+
+    def _next_block(self, code: Code, row: Expr, left: Expr, heights: Sequence[int]) -> None:
+        """The tallest, unless that would leave single rows where two lower blocks would not."""
+        height, *lower = heights
+        if not lower:
+            return self._block(code, row, height)
+        evens_out = (left >= 8) & (left < height + 4) if height <= 6 else const(False, BOOL)
+        with code.when((left >= height) & ~evens_out):
+            self._block(code, row, height)
+        with code.otherwise():
+            return self._next_block(code, row, left, lower)
 
     def _block(self, code: Code, row: Expr, height: int) -> None:
         starts = [code.variable(_DATA + _entry(_ROW_TABLE, row + n)) for n in range(height)]

@@ -45,6 +45,9 @@ class _NestKernel:
         options += [(loop, 1) for loop in range(self._rank - 1) if nest.term is None]
         options += [(loop, lanes) for loop in dict.fromkeys((self._rank - 1, last)) if loop >= 0]
         self._loop, self._lanes = min(options, key=lambda option: self._cost(*option)) if nest.loops else (-1, 1)
+        waits = any(part.op in LIBM for part in self._hot)  # On one long chain of results; two can overlap.
+        if waits and self._lanes > 1 and nest.loops[self._loop].extent >= 4 * self._lanes:
+            self._lanes *= 2
 
     def _cost(self, loop: int, lanes: int) -> float:
         """Per iteration of the whole nest."""

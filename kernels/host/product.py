@@ -230,6 +230,8 @@ class _ProductKernel:
     def _stage_weights(self, run: Expr, group: Expr) -> None:
         code, site, product = self.code, self._site, self._product
         dtype, width = site.operands[product.weights].dtype, self._lengths[product.column]
+        if self._blocking.stages_groups:
+            return self._stage_weight_groups(group)
         source, done, in_run = code.variable(self._element(product.weights)), code.variable(_ZERO), code.variable(_ZERO)
         with code.loops([self._lengths[loop] for loop in product.reductions]) as inner:
             offset = site.offset(product.weights, [_ZERO] * (product.column + 1) + inner)
@@ -240,4 +242,15 @@ class _ProductKernel:
                 value = load(source, offset + column * site.loop_step(product.weights, product.column), dtype)
                 code.set(load(_STAGED_WEIGHTS, place * dtype.itemsize, dtype), value)
             code.set(done, done + 1)
-            code.set(in_run, where(in_run + 1 < run, in_run + 1, _ZERO))
+            return code.set(in_run, where(in_run + 1 < run, in_run + 1, _ZERO))
+
+    def _stage_weight_groups(self, group: Expr) -> None:
+        """Each group is contiguous, and is copied as one vector whose excess the next overwrites."""
+        code, site, product = self.code, self._site, self._product
+        dtype, depth = site.operands[product.weights].dtype, self._lengths[product.reductions[0]]
+        source, place = code.variable(self._element(product.weights)), code.variable(_ZERO)
+        lanes = self._form.vector_bytes // max(dtype.itemsize, 2)
+        with code.loop(depth, step=group) as first, code.loop(self._lengths[product.column]) as column:
+            offset = first * dtype.itemsize + column * site.loop_step(product.weights, product.column)
+            code.set(vector_at(_STAGED_WEIGHTS, place, dtype, lanes), vector_at(source, offset, dtype, lanes))
+            code.set(place, place + minimum(depth - first, group) * dtype.itemsize)

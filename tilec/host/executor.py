@@ -3,15 +3,18 @@
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from time import perf_counter
 from typing import Any
+
+import numpy as np
 
 from tilec.host.batch import BatchProgress, run_batch
 from tilec.host.cache import helper_address, kernel_address
 from tilec.host.opcodes import Register, Status
 from tilec.host.program import Program
 from tilec.host.workspace import Workspace, arena, machine
-from tilec.ir.dtypes import INT64
+from tilec.ir.dtypes import INT64, Array
 from tilec.ir.expr import Expr, const
 from tilec.ir.schedule import Memory, Schedule
 from tilec.kernels.host import host_kernel
@@ -28,6 +31,11 @@ class Run:
     dma_commands: int
     l3_bytes: int
     seconds: float
+
+
+class _Workspaces(threading.local):
+    def __init__(self) -> None:
+        self.by_mode: dict[bool, Workspace] = {}
 
 
 class Executor:
@@ -50,18 +58,17 @@ class Executor:
             ]
             bound[id(call)] = kernel_address(invocation.kernel, form), arguments
             invocations += [(call, invocation)] if invocation.packers else []
-        self._program = Program(schedule, lambda call: bound[id(call)])
+        self._program = cache(lambda check: Program(schedule, lambda call: bound[id(call)], check))
         write_constants(schedule, invocations, self._constants)
         progress("preparing the schedule machine")
         machine()
-        self._local = threading.local()
+        self._local = _Workspaces()
 
-    def _workspace(self) -> Workspace:
-        try:
-            space: Workspace = self._local.workspace
-        except AttributeError:
-            space = self._local.workspace = Workspace(self._schedule, self._program, self._constants)
-        return space
+    def _workspace(self, check: bool = False) -> Workspace:
+        spaces = self._local.by_mode
+        if check not in spaces:
+            spaces[check] = Workspace(self._schedule, self._program(check), self._constants)
+        return spaces[check]
 
     def outputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """One inference on one thread, with the least overhead."""
@@ -72,9 +79,9 @@ class Executor:
 
     def run(self, inputs: Mapping[str, Any], *, threads: int = 1, check: bool = False) -> Run:
         """With `check`, transfers take effect only when awaited, as on the chip."""
-        space = self._workspace()
+        space = self._workspace(check)
         space.write(inputs)
-        with space.checking(check), space.sharing(threads):
+        with space.sharing(threads):
             start = perf_counter()
             space.walk()
             seconds = perf_counter() - start
@@ -91,24 +98,31 @@ class Executor:
 
     def profile(self, inputs: Mapping[str, Any]) -> list[float]:
         """The least seconds that each stage took, with its copies, over a few runs."""
-        deadline, best = perf_counter() + _PROFILE_SECONDS, self._stage_seconds(inputs)
+        space, deadline = self._workspace(), perf_counter() + _PROFILE_SECONDS
+        whole, best = np.inf, np.full(len(self._schedule.stages), np.inf)
         for _ in range(_PROFILE_RUNS):
-            if perf_counter() < deadline:
-                best = list(map(min, best, self._stage_seconds(inputs)))
-        return best
+            seconds, visits = self._stage_seconds(space, inputs)
+            whole, best = min(whole, self.run(inputs).seconds), np.minimum(best, seconds)
+            if perf_counter() > deadline:
+                break
+        # Stopping after each stage costs more than a small stage does, so that is taken off again.
+        stop = max(best.sum() - whole, 0) / max(visits.sum(), 1)
+        return [max(float(taken - stop * count), 0.0) for taken, count in zip(best.tolist(), visits.tolist())]
 
-    def _stage_seconds(self, inputs: Mapping[str, Any]) -> list[float]:
-        space, seconds = self._workspace(), [0.0] * len(self._schedule.stages)
-        space.write(inputs)
+    def _stage_seconds(self, space: Workspace, inputs: Mapping[str, Any]) -> tuple[Array, Array]:
+        """And how often each stage ran."""
+        seconds, visits = [0.0] * len(self._schedule.stages), [0] * len(self._schedule.stages)
 
         def paused(status: int) -> None:
             nonlocal start
             now = perf_counter()
             if status == Status.STAGE_DONE:
-                seconds[space.registers[Register.SUBJECT]] += now - start
+                stage = space.registers[Register.SUBJECT]
+                seconds[stage], visits[stage] = seconds[stage] + now - start, visits[stage] + 1
                 start = perf_counter()
 
+        space.write(inputs)
         with space.setting(Register.STOPS_AT_STAGES, 1):
             start = perf_counter()
             space.walk(paused)
-        return seconds
+        return np.array(seconds), np.array(visits)

@@ -23,6 +23,11 @@ def _words_at(_: Any, address: Any) -> Any:
     return _typed(numba.types.CPointer(_INT)(_INT), _pointer)
 
 
+def _halves_at(_: Any, address: Any) -> Any:
+    kind = ir.IntType(32)
+    return _typed(numba.types.CPointer(numba.int32)(_INT), lambda builder, address: _pointer(builder, address, kind))
+
+
 def _bytes_at(_: Any, address: Any) -> Any:
     return _typed(numba.types.CPointer(numba.uint8)(_INT), lambda builder, address: _pointer(builder, address, _BYTE))
 
@@ -59,6 +64,7 @@ def _atomic(op: str) -> Any:
     return intrinsic(typed)
 
 
-words_at, bytes_at, call, atomic_read = map(intrinsic, (_words_at, _bytes_at, _call, _atomic_read))
+words_at, halves_at, bytes_at = map(intrinsic, (_words_at, _halves_at, _bytes_at))
+call, atomic_read = intrinsic(_call), intrinsic(_atomic_read)
 copy_fixed = intrinsic(prefer_literal=True)(_copy_fixed)
 atomic_add, atomic_write = _atomic("add"), _atomic("xchg")

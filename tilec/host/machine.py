@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from tilec.host.intrinsics import atomic_add, atomic_read, atomic_write, bytes_at, call, copy_fixed, words_at
+from tilec.host.intrinsics import atomic_add, atomic_read, atomic_write, bytes_at, call, copy_fixed, halves_at, words_at
 from tilec.host.opcodes import (
     MAX_PENDING,
     MIN_SHARED_WORK,
@@ -238,6 +238,10 @@ def _walk(state: int) -> int:
         elif op == Op.LOOP.value:
             registers[second] += 1
             place = 4 * first if registers[second] < registers[third] else place
+        elif op == Op.LOAD_ROW.value:
+            table, row = halves_at(first), (2 + registers[second]) * third
+            for column in range(third):
+                registers[table[column]] = registers[table[third + column]] + table[row + column]
         elif op == Op.LOAD_FLAG.value:
             registers[first] = bytes_at(registers[second])[0]
         elif op == Op.CALL.value:
@@ -251,9 +255,8 @@ def _walk(state: int) -> int:
         elif op == Op.MOVE.value:
             status, work = _start(state, state + 8 * first), work + registers[first + Field.ROW_BYTES.value]
         elif op == Op.WAIT.value:
-            if registers[Register.WAITING.value]:
-                waiting = _wait(registers[Register.PENDING.value], registers[Register.WAITING.value], first)
-                registers[Register.WAITING.value] = waiting
+            waiting = _wait(registers[Register.PENDING.value], registers[Register.WAITING.value], first)
+            registers[Register.WAITING.value] = waiting
         elif op == Op.STAGE_DONE.value:
             if registers[Register.STOPS_AT_STAGES.value]:
                 status, registers[Register.SUBJECT.value] = Status.STAGE_DONE.value, first

@@ -23,7 +23,8 @@ class Op(IntEnum):
     WAIT = 16  # channel
     CALL = 17  # first register of: kernel address, arguments; the call's number; its work
     STAGE_DONE = 18  # the stage's number
-    END = 19
+    LOAD_ROW = 19  # a table's address, the row, its length. Above the rows stand the registers to set, and to add.
+    END = 20
 
 
 class Field(IntEnum):

@@ -1,4 +1,8 @@
-"""Translates a schedule into instructions for `machine`. Its loops stay rolled."""
+"""Translates a schedule into instructions for `machine`. Its loops stay rolled.
+
+What changes from tile to tile comes from a table with a row per tile while a small budget lasts, and from arithmetic
+instructions after that.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,27 +14,32 @@ from tilec.host.opcodes import RECORD_WORDS, Op, Register
 from tilec.ir.dtypes import Array, is_float
 from tilec.ir.expr import Expr, const, variable
 from tilec.ir.schedule import TILE, Call, Memory, Move, Rerun, Schedule, Stage, Step, Wait
-from tilec.ir.transfers import transfer
+from tilec.ir.transfers import over_tiles, transfer
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import pointer
 
 _WORK_PER_RESULT = 16
+MIN_TABLE_BYTES, TABLE_SHARE = 64 * 1024, 1 / 8  # The budget; the share is of all arenas.
+_USUAL_ROW_BYTES = 128
 
 
 class Program:
-    """`bind` gives a call's kernel address and arguments."""
+    """`bind` gives a call's kernel address and arguments. Only a program for check mode has any use for waits."""
 
-    def __init__(self, schedule: Schedule, bind: Callable[[Call], tuple[int, Sequence[Expr]]]) -> None:
-        self._bind = bind
+    def __init__(self, schedule: Schedule, bind: Callable[[Call], tuple[int, Sequence[Expr]]], check: bool) -> None:
+        self._bind, self.checks = bind, check
         self._code: list[list[int]] = []
         self._registers = [0] * Register.FREE
         self._registers[Register.DMA_LIMIT] = schedule.target.dma.max_bytes
         self._addresses: list[tuple[int, Memory]] = [(Register.BASES + memory, memory) for memory in Memory]
         self._fixed: dict[Expr, int] = {}
         self._known: dict[Expr, int] = {}  # Computed on every path to here.
+        self._tables: list[Array] = []
+        self._table_budget = MIN_TABLE_BYTES + TABLE_SHARE * sum(schedule.sizes.values())
+        self._columns: list[tuple[int, int, Expr]] | None = None  # A register, one to add to it, and its value.
+        self._stages_done = 0
         self.calls: list[Call] = []
         self.most_work = 0  # Of any one call.
-        self._stages_done = 0
         self._items(schedule.body)
         self.code: Array = np.array([*self._code, [Op.END, 0, 0, 0]], np.int64)
         self._registers[Register.CODE] = self.code.ctypes.data
@@ -47,12 +56,7 @@ class Program:
     def _items(self, items: Sequence[Stage | Rerun]) -> None:
         for item in items:
             if isinstance(item, Stage):
-                for steps, numbers in item.parts:
-                    with self._loop(TILE, len(numbers)):
-                        for step in steps:
-                            self._step(step, TILE if len(numbers) > 1 else const(numbers[0]), item.tiles)
-                self._code.append([Op.STAGE_DONE, self._stages_done, 0, 0])
-                self._stages_done += 1
+                self._stage(item)
                 continue
             self._set(variable(item.counter), 0)
             exit_jump = [Op.SKIP_UNLESS, 0, self._register(const(1)), 0]
@@ -64,22 +68,46 @@ class Program:
                 self._items(item.body)
             exit_jump[1] = len(self._code)
 
+    def _stage(self, stage: Stage) -> None:
+        for steps, numbers in stage.parts:
+            with self._loop(TILE, len(numbers)), self._table(len(numbers)):
+                for step in steps if self.checks else _in_cache_order(steps):
+                    self._step(step, TILE if len(numbers) > 1 else const(numbers[0]), stage.tiles)
+        self._code.append([Op.STAGE_DONE, self._stages_done, 0, 0])
+        self._stages_done += 1
+
     def _step(self, step: Step, t: Expr, tiles: int) -> None:
         with self._when(step.trigger.fires(t, tiles)) as possible:
             if possible and isinstance(step, Wait):
                 self._code.append([Op.WAIT, step.channel, 0, 0])
             elif possible and isinstance(step, Call):
                 address, arguments = self._bind(step)
-                record = self._record([address, *(argument.substitute({TILE: t}) for argument in arguments)])
-                self._code.append([Op.CALL, record, len(self.calls), _work(step)])
-                self.most_work = max(self.most_work, _work(step))
+                arguments = arguments if t is TILE else [argument.substitute({TILE: t}) for argument in arguments]
+                self._code.append([Op.CALL, self._record([address, *arguments]), len(self.calls), _work(step)])
                 self.calls.append(step)
+                self.most_work = max(self.most_work, _work(step))
             elif possible and isinstance(step, Move):
                 copy, near, far = transfer(step, t), step.near.memory, step.far.memory
                 fields: list[Expr | int] = [pointer(near, copy.near), pointer(far, copy.far)]
                 fields += [copy.row_bytes, copy.rows, copy.stride, step.inbound, step.channel]
                 fields += [step.max_bytes, step.max_row_bytes, near, far, len(copy.planes)]
                 self._code.append([Op.MOVE, self._record([*fields, *(x for loop in copy.planes for x in loop)]), 0, 0])
+
+    @contextmanager
+    def _table(self, tiles: int) -> Iterator[None]:
+        if tiles == 1 or tiles * _USUAL_ROW_BYTES > self._table_budget:
+            yield
+            return
+        load, columns = [Op.LOAD_ROW, 0, self._register(TILE), 0], list[tuple[int, int, Expr]]()
+        self._code.append(load)
+        self._columns = columns
+        yield
+        self._columns = None
+        values = [[number, base, *over_tiles(value, np.arange(tiles))] for number, base, value in columns]
+        table = np.array(values, np.int64).T.astype(np.int32, order="C")
+        load[1], load[3] = table.ctypes.data, len(columns)
+        self._tables.append(table)
+        self._table_budget -= table.nbytes
 
     @contextmanager
     def _loop(self, counter: Expr, count: int) -> Iterator[None]:
@@ -131,6 +159,9 @@ class Program:
         elif expr.op == "pointer" and expr.args[0].is_constant:
             self._registers[number] = expr.args[0].value
             self._addresses.append((number, expr.value))
+        elif self._columns is not None and expr.find("var") == [TILE]:
+            base = Register.BASES + expr.value if expr.op == "pointer" else self._register(const(0))
+            self._columns.append((number, base, expr.args[0] if expr.op == "pointer" else expr))
         else:
             operands = [self._register(arg) for arg in expr.args]
             if expr.op == "pointer":
@@ -139,6 +170,21 @@ class Program:
                 self._code.append([Op[expr.op.upper()], number, *operands])
             self._known[expr] = number
         return number
+
+
+def _in_cache_order(steps: Sequence[Step]) -> Iterator[Step]:
+    """The copies and calls. A copy may happen at any time before its wait, and loading the next tile after computing
+    this one keeps both out of each other's way in the CPU's cache."""
+    held: list[Move] = []
+    for step in steps:
+        if isinstance(step, Wait):
+            yield from (move for move in held if move.channel == step.channel)
+            held = [move for move in held if move.channel != step.channel]
+        elif isinstance(step, Move) and step.inbound:
+            held.append(step)
+        elif isinstance(step, Move | Call):
+            yield step
+    yield from held
 
 
 def _work(call: Call) -> int:

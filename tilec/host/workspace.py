@@ -70,6 +70,8 @@ class Workspace:
             self.arenas[Memory.L3] = arena(schedule.sizes[Memory.L3])
             self.arenas[Memory.L3][: constants[Memory.L3].size] = constants[Memory.L3]
         self.registers = program.registers(self.arenas)
+        self._pending = np.empty((MAX_PENDING if program.checks else 0, RECORD_WORDS), np.int64)
+        self.registers[Register.PENDING] = self._pending.ctypes.data if program.checks else 0
         self._state: int = self.registers.ctypes.data
         self.ports: dict[Buffer, Array] = {}
         for buffer in [port.buffer for port in self._graph.input_ports] + self._graph.output_buffers:
@@ -122,12 +124,6 @@ class Workspace:
             yield
         finally:
             self.registers[register] = 0
-
-    @contextmanager
-    def checking(self, check: bool) -> Iterator[None]:
-        pending = np.empty((MAX_PENDING if check else 0, RECORD_WORDS), np.int64)
-        with self.setting(Register.PENDING, pending.ctypes.data if check else 0):
-            yield
 
     @contextmanager
     def sharing(self, threads: int) -> Iterator[None]:
