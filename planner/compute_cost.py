@@ -49,6 +49,7 @@ _CYCLES = {
     "float_packed_step": 36.7,
     "float_block_step": 41.1,
     "float_vector_step": 13.8,
+    "converted_step": 8.0,
     "group": 76.0,
     "float_group": 120.0,
     "vector_group": 18.3,
@@ -66,10 +67,12 @@ _CYCLES = {
     "product_call": 110.0,
     # Sliding windows.
     "window_step": 4.91,
-    "window_load": 1.97,
+    "window_load": 1.2,
     "window_term": 1.12,
     "window_line": 12.9,
-    "window_row": 23.5,
+    "window_row": 5.0,
+    "window_padded_row": 14.0,
+    "window_spill": 1.5,
     "window_weight": 2.64,
     "window_channel": 26.3,
     "window_call": 72.0,
@@ -241,16 +244,17 @@ def _window(nest: Nest, form: Window, extents: Sequence[Array], cores: int) -> A
     moving = [axis.loop for axis in (along, across) if axis]
     channels = _count(extents, [loop for loop in parallel_loops(nest) if loop not in moving])
     lines, runs = _share(channels, -(-extents[across.loop] // form.lines) if across else np.asarray(1), cores)
-    rows = across.taps if across else 1
-    column = (rows + form.lines - 1) * _CYCLES["window_load"]
-    term = 1 if form.packed else along.taps
-    output = rows * term * _CYCLES["window_term"] + _value(nest, nest.result, moving)
+    rows, loaded, weights = form.rows, form.rows + form.lines - 1, len(nest.term.find("input")) - 1
+    column = loaded * (_CYCLES["window_load"] + form.packed * form.row_registers)
+    terms = rows * form.row_registers
+    output = terms * _CYCLES["window_term"] + _value(nest, nest.result, moving)
     step = along.stride * column + form.lines * output + _CYCLES["window_step"]
-    line = extents[along.loop] * step + (along.taps - along.stride) * column + _CYCLES["window_line"]
-    line = line + (rows + form.lines - 1) * _CYCLES["window_row"]
-    channel = (
-        _CYCLES["window_channel"] + rows * along.taps * len(nest.term.find("input")[1:]) * _CYCLES["window_weight"]
-    )
+    registers = 2 * loaded + terms * (weights + form.packed) - 16 * is_float(nest.term.dtype)
+    step += max(registers - 14, 0) * _CYCLES["window_spill"]
+    opening = (along.taps - along.stride) * (column + (not form.packed) * terms / 2) + _CYCLES["window_line"]
+    opening += loaded * _CYCLES["window_padded_row" if padded_axes(nest, nest.inputs[form.data]) else "window_row"]
+    line = extents[along.loop] * step + np.minimum(extents[along.loop], along.dilation) * opening
+    channel = _CYCLES["window_channel"] + rows * along.taps * weights * _CYCLES["window_weight"]
     return np.asarray(lines * line + runs * channel + _CYCLES["window_call"])
 
 
@@ -262,6 +266,7 @@ def _product(nest: Nest, form: Product, extents: Sequence[Array], cores: int) ->
     words, gathers = -(-depth * form.itemsize // 4), form.gathers(run)
     kind, packed = "" if form.itemsize == 1 else "float_", form.packable & (depth * form.itemsize % 4 == 0)
     step = np.where(packed, _CYCLES[f"{kind}packed_step"], _CYCLES[f"{kind}{'block' if lanes > 1 else 'vector'}_step"])
+    step = step + (nest.inputs[form.weights].dtype.itemsize < form.itemsize) * _CYCLES["converted_step"]
     edges, joined = _edge_share(nest, form), _joined_run(nest, form, extents)
     pieces = edges * depth / run + (1 - edges) * depth / joined
     if element_step(nest.inputs[form.data], form.reductions[-1]) == 1:

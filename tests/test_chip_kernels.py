@@ -8,6 +8,7 @@ import re
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import tilec
 from tests.calls import Call, Fixed, model_of, parsed
@@ -36,9 +37,11 @@ class Layers:
     def window(self, *, dilated=True):
         """The spatial extents of an input, and window attributes that fit it."""
         rank = self.pick(1, 2, 2, 2, 2, 3)
-        sizes = [self.pick(1, 2, 3, 3, 3, 3, 4, 5)] * rank if rank == 2 else [self.pick(1, 2, 3) for _ in range(rank)]
+        sizes = (
+            [self.pick(1, 2, 3, 3, 3, 3, 4, 5, 7)] * rank if rank == 2 else [self.pick(1, 2, 3) for _ in range(rank)]
+        )
         sizes[0] = self.pick(sizes[0], sizes[0], sizes[0], 1, 3, 7)
-        dilations = [self.pick(1, 1, 1, 1, 2) if dilated else 1 for _ in sizes]
+        dilations = [self.pick(1, 1, 1, 2, 3) if dilated else 1 for _ in sizes]
         extents = [(k - 1) * d + self.pick(1, 2, 5, 9 if rank < 3 else 3) for k, d in zip(sizes, dilations)]
         pads = [self.pick(0, size // 2, size // 2, size - 1) for size in sizes * 2]
         strides = [self.pick(1, 1, 1, 2, 2, 3)] * rank
@@ -150,3 +153,18 @@ def test_division_by_a_fixed_number_gives_the_bits_of_a_real_division(platform, 
     expected = {f"same{n}": np.ones(x.size, bool) for n in names}
     check_plan_as_c(tilec.plan(model, inputs=inputs), expected, tmp_path, 0, platform)
     assert "tc_divide" in (tmp_path / "network_kernels.h").read_text()
+
+
+@pytest.mark.parametrize("platform", ["qemu", "gvsoc"])
+def test_floats_meet_weights_that_stay_bytes(platform, tmp_path):
+    require("make", *TOOLS[platform])
+    layers = Layers(0)
+    model = parsed("""g (float[6,27] a, float[1,27] b) => (float[6,9] y, float[1,9] z) <float scale = {0.1}> {
+        real = DequantizeLinear(w, scale)
+        y = MatMul(a, real)
+        z = MatMul(b, real)
+    }""")
+    model.graph.initializer.append(numpy_helper.from_array(layers.values(np.int8, 27, 9), "w"))
+    inputs = {"a": layers.values(np.float32, 6, 27), "b": layers.values(np.float32, 1, 27)}
+    check_plan_as_c(tilec.plan(model, inputs=inputs), None, tmp_path, 0, platform)
+    assert {"tc_block_i8", "tc_vector_i8"} <= set(re.findall(r"\w+", (tmp_path / "network_kernels.h").read_text()))

@@ -14,7 +14,7 @@ from tilec.ir.dtypes import Array
 from tilec.ir.expr import Expr, const
 from tilec.ir.instruction_counts import expression_cycles
 from tilec.ir.work_split import COLUMN_GROUP, MAX_UNROLLED_CYCLES, Product
-from tilec.kernels.chip.c_text import c_type
+from tilec.kernels.chip.c_text import c_type, type_suffix
 from tilec.kernels.chip.rows import RowBlock, Rows
 from tilec.kernels.chip.strip import PartialTotals, Results, wide_term
 from tilec.kernels.chip.window import signs
@@ -42,12 +42,12 @@ class ProductKernel:
         self._packed = (
             form.packable and site.can_pack(form.weights) and code.always(equal(self._depth * form.itemsize & 3, 0))
         )
-        self._dtype = wide_term(code).dtype
+        self._dtype, self._weight_type = wide_term(code).dtype, site.operands[form.weights].dtype
         self._chunk = _COLUMNS if self._rows.stack_bytes <= 192 else _COLUMNS_BESIDE_A_LONG_TABLE
 
     def applies(self) -> bool:
         """Whether the tiles, too, keep each column in one piece, and the scratch is there."""
-        site, size = self._code.site, const(self._form.itemsize)
+        site, size = self._code.site, const(self._weight_type.itemsize)
         for loop in reversed(self._form.reductions):
             if not self._code.always(equal(site.step(self._form.weights, loop), size) | (site.count(loop) < 2)):
                 return False
@@ -85,7 +85,7 @@ class ProductKernel:
     def _multiply(self, pieces: Sequence[Expr], lane: Index, column: Expr, count: Expr, totals: Expr) -> None:
         code, form, site = self._code, self._form, self._code.site
         step = site.parameter("column_step", site.step(form.weights, form.column))
-        kind = signs(code, form.data, form.weights) if form.itemsize == 1 else "f32"
+        kind = signs(code, form.data, form.weights) if form.itemsize == 1 else type_suffix(self._weight_type)
         weights = code.address(form.weights, [const(0) if n == form.column else at for n, at in enumerate(lane)])
 
         def call(shape: str, done: Expr, some: Expr) -> None:

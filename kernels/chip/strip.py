@@ -48,13 +48,20 @@ class Strip:
     """Operands that `loop` moves get a pointer each, which lanes share where they can. The rest are loaded once."""
 
     def __init__(
-        self, code: Writer, expr: Expr, lanes: Sequence[Index], loop: int | None, held: dict[Expr, Expr] | None = None
+        self,
+        code: Writer,
+        expr: Expr,
+        lanes: Sequence[Index],
+        loop: int | None,
+        *,
+        held: dict[Expr, Expr] | None = None,
+        every: int = 1,
     ) -> None:
-        """`held` gives the values of inputs that are loaded already."""
+        """`held` gives the values of inputs that are loaded already. Each step goes `every` iterations on."""
         self._code, self._expr, self._lanes, self._loop, site = code, prepared(code, expr), lanes, loop, code.site
         self._pointers: dict[tuple[int, Expr], Expr] = {}
         self._fixed: dict[tuple[int, Expr], Expr] = {}
-        self._held = held or {}
+        self._held, self._every = held or {}, every
         self._inputs = [x for x in expr.find("input") if is_plain(code.nest, site.operands[x.value])]
         self._done = code.variable(0)
         for leaf in self._inputs:
@@ -73,11 +80,11 @@ class Strip:
         return self._pointers[key]
 
     def _step(self, operand: int) -> Expr:
-        return const(0) if self._loop is None else self._code.site.loop_step(operand, self._loop)
+        return const(0) if self._loop is None else self._code.site.loop_step(operand, self._loop) * self._every
 
     def next_indices(self) -> list[Index]:
         done = self._code.variable(self._done)
-        self._code.set(self._done, done + 1)
+        self._code.set(self._done, done + self._every)
         return [[at + done if loop == self._loop else at for loop, at in enumerate(lane)] for lane in self._lanes]
 
     def values(self, indices: Sequence[Index] | None = None) -> list[Expr]:
@@ -102,10 +109,12 @@ class Results(Strip):
         code: Writer,
         lanes: Sequence[Index],
         loop: int | None,
-        held: dict[Expr, Expr] | None = None,
+        *,
         result: Expr | None = None,
+        held: dict[Expr, Expr] | None = None,
+        every: int = 1,
     ) -> None:
-        super().__init__(code, code.nest.result if result is None else result, lanes, loop, held)
+        super().__init__(code, code.nest.result if result is None else result, lanes, loop, held=held, every=every)
         self.outputs = [self._open(code.site.output, lane) for lane in lanes]
         # Lanes that are known to be one place have one pointer, which must move only once.
         self._stored = [lane for lane, at in enumerate(self.outputs) if at not in self.outputs[:lane]][::-1]

@@ -1,11 +1,12 @@
 """Depthwise convolutions and pools: for one channel, a window slides along each line of outputs.
 
-Each step loads only the window's new column. Bytes are shifted into one word per row, for one dot product each.
-Any other type keeps a running total for each output that the column belongs to.
+Each step loads only the window's new column. Bytes are shifted into a word or two per row, for a dot product each.
+Any other type keeps a running total for each output that the column belongs to. With a dilation, the
+outputs that lie that far apart form a line of their own, a phase.
 """
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import chain, product
 
 from tilec.ir.arithmetic import maximum, minimum, where
 from tilec.ir.dtypes import BOOL
@@ -25,28 +26,32 @@ def signs(code: Writer, *operands: int) -> str:
 
 
 class _PackedWindow:
-    def __init__(self, code: Writer, form: Window, taps: list[list[dict[Expr, Expr]]]) -> None:
-        self._code, self._form, last = code, form, form.along.taps - 1
-        picks = [place + 1 if place < last else 4 if place == last else place for place in range(4)]
-        self._picks = const(int.from_bytes(bytes(picks), "little"))
-        self._weights = [code.variable(0) for _ in taps]
-        for word, row in zip(self._weights, taps):
-            for tap in row:
-                self._shift_in(word, *tap.values())
-        self._signs = signs(code, form.data, next(iter(taps[0][0])).value)
-        self._rows = [code.variable(0) for _ in range(len(taps) + form.lines - 1)]
+    """Each row is a few words, whose last bytes hold the window. The bytes before them meet zero weights."""
 
-    def _shift_in(self, word: Expr, byte: Expr) -> None:
-        self._code.set(word, c_call("tc_shuffle({}, {}, {})", word, byte, self._picks))
+    def __init__(self, code: Writer, form: Window, taps: list[list[dict[Expr, Expr]]]) -> None:
+        self._code, self._form = code, form
+        self._signs = signs(code, form.data, next(iter(taps[0][0])).value)
+        self._weights = [self._new_row() for _ in taps]
+        for words, row in zip(self._weights, taps):
+            for place, tap in enumerate(row, -len(row)):
+                self._shift_in([words[place // 4]], *tap.values())
+        self._rows = [self._new_row() for _ in range(len(taps) + form.lines - 1)]
+
+    def _new_row(self) -> list[Expr]:
+        return [self._code.variable(0) for _ in range(self._form.row_registers)]
+
+    def _shift_in(self, words: Sequence[Expr], byte: Expr) -> None:
+        for word, following in zip(words, [*words[1:], byte]):
+            self._code.set(word, c_call("tc_shuffle({}, {}, 0x04030201)", word, following))
 
     def push(self, column: Sequence[Expr], place: int) -> None:
-        for word, byte in zip(self._rows, column):
-            self._shift_in(word, byte)
+        for words, byte in zip(self._rows, column):
+            self._shift_in(words, byte)
 
     def totals(self) -> list[Expr]:
         totals = []
         for line in range(self._form.lines):
-            first, *rest = zip(self._rows[line:], self._weights)
+            first, *rest = zip(chain(*self._rows[line:]), chain(*self._weights))
             totals.append(self._code.variable(c_call(f"tc_dot4_{self._signs}({{}}, {{}})", *first)))
             for pair in rest:
                 self._code.set(totals[-1], c_call(f"tc_add_dot4_{self._signs}({{}}, {{}}, {{}})", totals[-1], *pair))
@@ -86,18 +91,28 @@ def write_window(code: Writer, form: Window) -> None:
         first,
         length,
     ):
-        channel = code.index(dict(zip(outer, places)))
+        own, dilation = dict(zip(outer, places)), form.along.dilation
+        channel = code.index(own)
         window = (_PackedWindow if form.packed else _RunningTotals)(code, form, _weights(code, form, channel))
         held = {
             leaf: _loaded(code, leaf, channel)
             for leaf in code.nest.result.find("input")
             if is_plain(code.nest, site.operands[leaf.value]) and site.operands[leaf.value].loops.isdisjoint(moving)
         }
-        with code.loop((first + length) * form.lines, start=first * form.lines, step=form.lines) as line:
-            spots = [line, minimum(line + 1, lines - 1)][: form.lines]
-            lanes = [code.index(dict(zip(outer, places)), {across.loop: spot} if across else {}) for spot in spots]
+        phases = minimum(_length(code, form), dilation) if dilation > 1 else 1
+        with (
+            code.loop((first + length) * form.lines, start=first * form.lines, step=form.lines) as line,
+            code.loops([phases]) as (phase,),
+        ):
+            spots = [{across.loop: spot} if across else {} for spot in (line, minimum(line + 1, lines - 1))]
+            lanes = [code.index(own, {form.along.loop: phase}, spot) for spot in spots[: form.lines]]
             rows = _rows(code, form, lanes[0], line + 1 < lines, padding)
-            _slide(code, form, window, rows, Results(code, lanes, form.along.loop, held), padding)
+            results = Results(code, lanes, form.along.loop, held=held, every=dilation)
+            _slide(code, form, window, rows, results, phase, padding)
+
+
+def _length(code: Writer, form: Window) -> Expr:
+    return code.site.parameter("length", code.site.count(form.along.loop))
 
 
 def _loaded(code: Writer, leaf: Expr, index: Index) -> Expr:
@@ -129,10 +144,11 @@ def _bounds(code: Writer, form: Window, axis: WindowAxis, name: str) -> tuple[Ex
 def _rows(code: Writer, form: Window, lane: Index, has_pair: Expr, padding: Expr | None) -> list[tuple[Expr, Expr]]:
     """For each row of inputs, a pointer to its first item inside the tensor, and its step. Padding does not move."""
     site, across = code.site, form.across
-    step = site.parameter("column_step", site.stride(form.data, form.along.axis))
+    step = site.parameter("column_step", site.step(form.data, form.along.tap))
     start = code.address(form.data, lane)
     if padding is not None:
-        start = moved(start, maximum(-_bounds(code, form, form.along, "column")[0], 0) * step)
+        outside, dilation = -_bounds(code, form, form.along, "column")[0] - lane[form.along.loop], form.along.dilation
+        start = moved(start, maximum((outside + (dilation - 1)) / dilation, 0) * step)
     if not across:
         return [(code.pointer(start), step)]
     row_step, rows = site.parameter("row_step", site.step(form.data, across.tap)), []
@@ -164,11 +180,12 @@ def _slide(
     window: _PackedWindow | _RunningTotals,
     rows: list[tuple[Expr, Expr]],
     results: Results,
+    phase: Expr,
     padding: Expr | None,
 ) -> None:
-    site, along, dtype = code.site, form.along, code.site.operands[form.data].dtype
+    along, dtype = form.along, code.site.operands[form.data].dtype
     first, extent = (const(0), const(0)) if padding is None else _bounds(code, form, along, "column")
-    position = code.variable(first)
+    position = code.variable(first + phase)
 
     def push(place: int) -> None:
         if padding is None:
@@ -181,11 +198,17 @@ def _slide(
                 for item, row in zip(column, rows):
                     code.set(item, code.take(*row, dtype))
             window.push(column, place)
-        code.set(position, position + 1)
+        code.set(position, position + along.dilation)
 
-    for place in range(along.taps - along.stride):
-        push(place)
-    with code.until(position, position + site.parameter("length", site.count(along.loop)) * along.stride):
-        for place in range(along.taps - along.stride, along.taps):
+    opening = along.taps - along.stride
+    if form.packed and opening > 2:  # The place makes no difference to these, and a loop is shorter.
+        with code.loop(opening):
+            push(0)
+    else:
+        for place in range(opening):
+            push(place)
+    outputs = (_length(code, form) - phase + (along.dilation - 1)) / along.dilation
+    with code.until(position, position + outputs * (along.stride * along.dilation)):
+        for place in range(opening, along.taps):
             push(place)
         results.write(window.totals())

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from tilec.ir.arithmetic import equal, minimum
-from tilec.ir.dtypes import BOOL, INT32, DType, is_integer
+from tilec.ir.dtypes import BOOL, INT32, DType
 from tilec.ir.expr import Expr, as_expr, const, variable
 from tilec.ir.graph import Nest
 from tilec.ir.statements import Assign, Code
@@ -36,7 +36,7 @@ def is_below(place: Expr, extent: Expr) -> Expr:
 
 def in_register(dtype: DType) -> DType:
     """Small integers are held extended, as the loads leave them."""
-    return INT32 if is_integer(dtype) and dtype.itemsize < 4 else dtype
+    return INT32 if dtype.kind in "iu" and dtype.itemsize < 4 else dtype
 
 
 class Writer(Code):

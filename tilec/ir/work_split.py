@@ -4,14 +4,14 @@ Every kernel but a routine's numbers its blocks in order and gives each core an 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 from tilec.ir.contraction import contraction
-from tilec.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array
+from tilec.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Layer, Nest, Operand, input_value
 from tilec.ir.instruction_counts import expression_cycles
@@ -21,7 +21,8 @@ COLUMN_GROUP = 4
 MAX_SEGMENTS = 25  # The most pieces of a row that a product lists on its stack.
 STACK_ROW_BYTES = 256  # Gathered rows up to this size, for all lanes together, need no scratch.
 MAX_UNROLLED_CYCLES = 20  # Copies of a longer expression would crowd a core's 512 bytes of instruction cache.
-LONG_RUN = 16
+MAX_WINDOW_INSTRUCTIONS = 32
+LONG_RUN = 16  # Iterations that repay the start of an inner loop.
 
 
 def core_loop(layer: Layer, extents: Sequence[Array | int], cores: int) -> Array:
@@ -68,19 +69,16 @@ def counted_loops(nest: Nest) -> frozenset[int]:
     return frozenset(indices | {loop for access in accesses for loop, _ in access.terms})
 
 
-def byte_factors(nest: Nest) -> bool:
-    """Whether the term is the int32 product of two inputs of one byte each."""
-    return _multiplies_inputs(nest) and all(_factor_types(nest, (INT8, UINT8), INT32))
-
-
-def _multiplies_inputs(nest: Nest) -> bool:
-    return nest.term is not None and nest.term.op == "mul" and nest.reducer == "add" and contraction(nest) is not None
-
-
-def _factor_types(nest: Nest, stored: Sequence[object], computed: np.dtype[np.generic]) -> list[bool]:
-    assert nest.term is not None
+def _multiplies(nest: Nest, computed: DType, stored: Sequence[DType]) -> bool:
+    """Whether the layer sums products of two inputs, each of a `stored` type and cast straight to `computed`."""
+    if nest.term is None or contraction(nest) is None:
+        return False
     inputs = [factor.find("input")[0] for factor in nest.term.args]
-    return [x.dtype in stored and x.cast(computed) is factor for x, factor in zip(inputs, nest.term.args)]
+    return all(x.dtype in stored and x.cast(computed) is factor for x, factor in zip(inputs, nest.term.args))
+
+
+def byte_factors(nest: Nest) -> bool:
+    return _multiplies(nest, INT32, (INT8, UINT8))
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ class Product:
     batch: tuple[int, ...]
     column: int
     reductions: tuple[int, ...]
-    itemsize: int
+    itemsize: int  # Of the data. Floats may meet weights of one byte.
     padded: bool
     in_place: bool  # If each tile's last reduction is also a whole number of words.
     packable: bool
@@ -128,7 +126,11 @@ class Product:
 @lru_cache(maxsize=1024)
 def product_form(nest: Nest) -> Product | None:
     found = contraction(nest)
-    if not found or not found.reductions or not (byte_factors(nest) or all(_factor_types(nest, (FLOAT32,), FLOAT32))):
+    if (
+        not found
+        or not found.reductions
+        or not (byte_factors(nest) or _multiplies(nest, FLOAT32, (FLOAT32, INT8, UINT8)))
+    ):
         return None
     if nest.loops[found.column].extent < COLUMN_GROUP and window_form(nest):
         return None
@@ -146,7 +148,7 @@ def _oriented(nest: Nest, data: int, weights: int) -> Product | None:
     simple = all(len(terms) < 2 and all(factor > 0 for _, factor in terms) for terms in taps)
     if not (own and dense and is_plain(nest, w) and simple and len(set(tap_loops)) == len(tap_loops)):
         return None
-    if taps and x.fill is None:
+    if (taps and x.fill is None) or not (x.dtype == FLOAT32 or byte_factors(nest)):
         return None
     itemsize, last = x.dtype.itemsize, reductions[-1]
     in_place = (
@@ -159,7 +161,7 @@ def _oriented(nest: Nest, data: int, weights: int) -> Product | None:
     rows = tuple(loop for loop in parallel_loops(nest) if loop not in w.loops)
     batch = tuple(loop for loop in parallel_loops(nest) if loop in w.loops and loop != own[-1])
     order = [access.plain_loop for access in w.accesses][-len(reductions) - 1 :]
-    packable = w.buffer.is_constant and bool(rows) and order == [own[-1], *reductions]
+    packable = w.buffer.is_constant and w.dtype.itemsize == itemsize and bool(rows) and order == [own[-1], *reductions]
     return Product(
         data, weights, rows, batch, own[-1], tuple(reductions), itemsize, bool(taps), in_place, packable, prod(extents)
     )
@@ -183,8 +185,16 @@ class Window:
     data: int
     along: WindowAxis
     across: WindowAxis | None
-    packed: bool  # Each row of the window is one word of bytes.
+    packed: bool  # Each row of the window is kept as words of bytes.
     lines: int  # Computed together.
+
+    @property
+    def rows(self) -> int:
+        return self.across.taps if self.across else 1
+
+    @property
+    def row_registers(self) -> int:
+        return -(-self.along.taps // 4) if self.packed else self.along.taps
 
 
 @lru_cache(maxsize=1024)
@@ -198,27 +208,31 @@ def window_form(nest: Nest) -> Window | None:
         axes = [axis for tap in reductions if (axis := _window_axis(nest, x, tap))]
         moving = {axis.loop for axis in axes}
         others = [nest.inputs[number] for number in numbers if number != data]
-        sliding = [axis for axis in axes if axis.dilation == 1 and axis.stride <= axis.taps]
-        padded = padded_axes(nest, x)
+        sliding = [axis for axis in axes if axis.stride <= (axis.taps if axis.dilation == 1 else 1)]
         if (
             len(axes) == len(reductions)
             and sliding
             and x.is_affine
-            and set(padded) <= {axis.axis for axis in axes if x.fill is not None}
+            and set(padded_axes(nest, x)) <= {axis.axis for axis in axes if x.fill is not None}
             and all(is_plain(nest, other) and not other.loops & moving for other in others)
-            and prod(axis.taps for axis in axes) * max(expression_cycles(nest.term) - len(numbers), 1) <= 25
-            and (len(axes) == 1 or max(axis.taps for axis in axes) <= 5)
         ):
             along = max(reversed(sliding), key=lambda axis: nest.loops[axis.loop].extent)
-            across = next((axis for axis in axes if axis is not along), None)
-            packed = byte_factors(nest) and along.taps <= 4
-            light = expression_cycles(nest.result) <= MAX_UNROLLED_CYCLES and not counted_loops(nest) - {
-                loop for axis in axes for loop in (axis.loop, axis.tap)
-            }
-            paired = across and across.taps <= 3 and across.stride == across.dilation == 1
-            plain = all(is_plain(nest, operand) for operand in nest.inputs if operand is not x)
-            return Window(data, along, across, packed, 2 if packed and paired and light and plain else 1)
+            return _sized_window(nest, data, along, next((axis for axis in axes if axis is not along), None))
     return None
+
+
+def _sized_window(nest: Nest, data: int, along: WindowAxis, across: WindowAxis | None) -> Window | None:
+    """None if the window is too large to unroll."""
+    assert nest.term is not None
+    form = Window(data, along, across, byte_factors(nest), 1)
+    each = 2 if form.packed else max(expression_cycles(nest.term) - len(nest.term.find("input")), 1)
+    if form.rows > 7 or form.rows * form.row_registers * each > MAX_WINDOW_INSTRUCTIONS:
+        return None
+    if not (form.packed and across and across.stride == across.dilation == 1 and form.rows * form.row_registers <= 3):
+        return form
+    # The second line of a pair may not exist, so computing it must be harmless.
+    plain = all(is_plain(nest, operand) for number, operand in enumerate(nest.inputs) if number != data)
+    return replace(form, lines=2) if plain and expression_cycles(nest.result) <= MAX_UNROLLED_CYCLES else form
 
 
 def _window_axis(nest: Nest, x: Operand, tap: int) -> WindowAxis | None:

@@ -143,11 +143,11 @@ TC_BYTE_PRODUCTS(vector)
 #define TC_EACH_COLUMN(action) action(0) action(1) action(2) action(3)
 #define TC_EACH_LANE(action, n) action(n, 0) if (lanes > 1) { action(n, 1) action(n, 2) action(n, 3) }
 
-#define TC_OPEN(n) weights[n] = (const float *)(column + tc_least(n, columns - 1) * step); TC_EACH_LANE(TC_ZERO, n)
+#define TC_OPEN(n) weights[n] = column + tc_least(n, columns - 1) * step; TC_EACH_LANE(TC_ZERO, n)
 #define TC_ZERO(n, l) sums[n][l] = 0;
 #define TC_START(n, l) piece[l] = (const float *)table[segment * lanes + l];
 #define TC_READ_LANE(n, l) x[l] = piece[l][place];
-#define TC_READ_COLUMN(n) w[n] = packed ? weights[0][4 * place + n] : weights[n][place];
+#define TC_READ_COLUMN(n) w[n] = packed ? tc_weight(weights[0], 4 * place + n, type) : tc_weight(weights[n], place, type);
 #define TC_MULTIPLY_LANE(n, l) sums[n][l] = fmaf(x[l], w[n], sums[n][l]);
 #define TC_MULTIPLY(n) TC_EACH_LANE(TC_MULTIPLY_LANE, n)
 /* Loads come first, so that no product waits for one. */
@@ -159,16 +159,24 @@ TC_BYTE_PRODUCTS(vector)
         __asm__ volatile("" ::: "memory");                         \
         TC_EACH_COLUMN(TC_MULTIPLY)                                \
     }
-#define TC_MOVE(n) weights[n] += packed ? 4 * steps : steps; if (n < lanes) piece[n] += steps;
+#define TC_MOVE(n) weights[n] += steps * (packed ? 16 : type == TC_F32 ? 4 : 1); if (n < lanes) piece[n] += steps;
 #define TC_WRITE_LANE(n, l) totals[n * lanes + l] = sums[n][l];
 #define TC_WRITE(n) TC_EACH_LANE(TC_WRITE_LANE, n)
 
-TC_INLINE void tc_floats(TC_PRODUCT_PARAMETERS(float), const int lanes, const int packed) {
+/* The type of the weights that floats meet. */
+enum { TC_F32, TC_I8, TC_U8 };
+
+TC_INLINE float tc_weight(const uint8_t *column, int place, int type) {
+    return type == TC_F32 ? ((const float *)column)[place] : type == TC_I8 ? (int8_t)column[place] : column[place];
+}
+
+TC_INLINE void tc_floats(TC_PRODUCT_PARAMETERS(float), const int lanes, const int packed, const int type) {
     for (; columns > 0; columns -= 4, column += 4 * step, totals += 4 * lanes) {
-        const float *weights[4], *piece[4] = {0};
+        const uint8_t *weights[4];
+        const float *piece[4] = {0};
         float sums[4][4], x[4], w[4];
         TC_EACH_COLUMN(TC_OPEN)
-        if (packed) weights[0] = (const float *)column;
+        if (packed) weights[0] = column;
         for (int32_t segment = 0; segment < segments; segment++) {
             TC_EACH_LANE(TC_START, 0)
             for (const float *end = piece[0] + (words & ~3); piece[0] != end;) {
@@ -184,8 +192,14 @@ TC_INLINE void tc_floats(TC_PRODUCT_PARAMETERS(float), const int lanes, const in
     }
 }
 
-TC_FUNCTION TC_UNUSED void tc_packed_f32(TC_PRODUCT_PARAMETERS(float)) { tc_floats(TC_PRODUCT_ARGUMENTS, 4, 1); }
-TC_FUNCTION TC_UNUSED void tc_block_f32(TC_PRODUCT_PARAMETERS(float)) { tc_floats(TC_PRODUCT_ARGUMENTS, 4, 0); }
-TC_FUNCTION TC_UNUSED void tc_vector_f32(TC_PRODUCT_PARAMETERS(float)) { tc_floats(TC_PRODUCT_ARGUMENTS, 1, 0); }
+#define TC_FLOAT_PRODUCT(name, ...) \
+    TC_FUNCTION TC_UNUSED void name(TC_PRODUCT_PARAMETERS(float)) { tc_floats(TC_PRODUCT_ARGUMENTS, __VA_ARGS__); }
+TC_FLOAT_PRODUCT(tc_packed_f32, 4, 1, TC_F32)
+TC_FLOAT_PRODUCT(tc_block_f32, 4, 0, TC_F32)
+TC_FLOAT_PRODUCT(tc_block_i8, 4, 0, TC_I8)
+TC_FLOAT_PRODUCT(tc_block_u8, 4, 0, TC_U8)
+TC_FLOAT_PRODUCT(tc_vector_f32, 1, 0, TC_F32)
+TC_FLOAT_PRODUCT(tc_vector_i8, 1, 0, TC_I8)
+TC_FLOAT_PRODUCT(tc_vector_u8, 1, 0, TC_U8)
 
 #endif
