@@ -30,7 +30,8 @@ class Decision(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     layers: list[str]
-    tile: dict[str, PositiveInt]  # From the outermost tile loop to the innermost.
+    tile: dict[str, PositiveInt]
+    loop_order: list[str]  # From the outermost tile loop to the innermost.
     buffering: Literal["single", "double"]
     operands: list[Place]
     l2_tile: tuple[int, PositiveInt] = (-1, 1)
@@ -70,7 +71,8 @@ def decisions(planned: Planned) -> Iterator[Decision]:
         buffers = [stream.buffer for stream in group.streams]
         yield Decision(
             layers=[keys[planned.timeline.layers[member.position]] for member in group.members],
-            tile={group.loops[loop].name: tiling.sizes[loop] for loop in style.order},
+            tile={loop.name: size for loop, size in zip(group.loops, tiling.sizes)},
+            loop_order=[group.loops[loop].name for loop in style.order],
             buffering="double" if style.double else "single",
             operands=[places.get(number, "l2") for number in range(len(buffers))],
             l2_tile=style.cut,
@@ -126,7 +128,8 @@ def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) 
     _require(len(stage.layers) <= len(groups), "its layers cannot be fused")
     group = groups[len(stage.layers) - 1]
     names = [loop.name for loop in group.loops]
-    _require(sorted(stage.tile) == sorted(names), f"its tile needs exactly the axes {', '.join(names)}")
+    axes = sorted(stage.tile) == sorted(stage.loop_order) == sorted(names)
+    _require(axes, f"its tile and loop_order need exactly the axes {', '.join(names)}")
     _require(all(stage.tile[loop.name] <= loop.extent for loop in group.loops), "its tile is larger than the layer")
     _require(len(stage.operands) == len(group.streams), f"it has {len(group.streams)} operands")
     sizes, style = tuple(stage.tile[name] for name in names), _style(group, stage)
@@ -148,7 +151,7 @@ def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) 
 
 def _style(group: Group, stage: Decision) -> Style:
     names = [loop.name for loop in group.loops]
-    order = tuple(map(names.index, stage.tile))
+    order = tuple(map(names.index, stage.loop_order))
     reduces = [group.loops[loop].reduces for loop in order]
     _require(reduces == sorted(reduces), "its reduction axes must come last")
     _require(-1 <= stage.l2_tile[0] < len(order) and stage.l2_tile[1] < 2**20, "l2_tile is outside its tile loops")

@@ -56,7 +56,8 @@ def test_open_dimensions_and_static_inputs_are_stored(tmp_path):
 def test_a_plan_moves_with_its_model_and_reads_the_same_from_windows(saved, tmp_path_factory):
     summary = tilec.load_plan(saved).summary()
     moved = shutil.move(saved.parents[1], tmp_path_factory.mktemp("elsewhere") / "project") / "plans" / "plan.json"
-    moved.write_text(moved.read_text().replace("../", "..\\\\"), encoding="utf-8-sig", newline="\r\n")
+    text = json.dumps(json.loads(moved.read_text()), sort_keys=True, indent=4)
+    moved.write_text(text.replace("../", "..\\\\"), encoding="utf-8-sig", newline="\r\n")
     assert tilec.load_plan(moved).summary() | {"model": ""} == summary | {"model": ""}
 
 

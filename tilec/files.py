@@ -38,7 +38,11 @@ def parse_record(kind: type[Record], table: Any, file: str, newest_format: int) 
     try:
         return kind.model_validate(table)
     except ValidationError as error:
-        advice = {"missing": "is missing; add it", "extra_forbidden": "is not a known key; check its spelling"}
+        advice = {
+            "missing": "is missing; add it",
+            "extra_forbidden": "is not a known key; check its spelling",
+            "string_pattern_mismatch": "is wrong: use up to 64 letters, digits, spaces and . + - _",
+        }
         problems = [
             f"{'.'.join(map(str, found['loc'])) or 'the file'} {advice.get(found['type'], 'is wrong: ' + found['msg'])}"
             for found in error.errors()[:10]

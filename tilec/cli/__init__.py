@@ -1,5 +1,6 @@
 """The `tilec` command. Its modules import the compiler only inside a command, so that `--help` is quick."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -31,6 +32,8 @@ def _main(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A tensor's name may not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except TilecError as error:
