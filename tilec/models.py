@@ -11,6 +11,7 @@ import onnx
 from tilec.demo import DEMOS, demo_model
 from tilec.files import read_arrays
 from tilec.frontend.load import load_model
+from tilec.frontend.model_inputs import input_names
 from tilec.ir.errors import TilecError
 
 ModelLike: TypeAlias = str | PathLike[str] | onnx.ModelProto
@@ -24,8 +25,7 @@ class Model:
 
     @property
     def input_names(self) -> list[str]:
-        constants = {tensor.name for tensor in self.proto.graph.initializer}
-        return [info.name for info in self.proto.graph.input if info.name not in constants]
+        return input_names(self.proto.graph)
 
 
 def open_model(model: ModelLike | Model) -> Model:
