@@ -63,6 +63,14 @@ def test_weights_stream_from_l3(platform, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("platform", ["qemu", "gvsoc"])
+def test_a_sample_that_would_crowd_l2_goes_to_l3(platform, tmp_path):
+    require_platform(platform)
+    model, inputs = model_of([Call("ReduceMax", integers(3, 100_000, high=2**31, dtype=np.int32), [1])])
+    check_plan_as_c(tilec.plan(model, inputs=inputs), None, tmp_path, 0, platform, "CFLAGS=-DRUNS=1")
+    assert (tmp_path / "sample.bin").exists()
+
+
 def test_gap9_network_compiles_against_the_gap_sdk_headers(tmp_path):
     require(RISCV_CC)
     if "GAP9_CFLAGS" not in os.environ:

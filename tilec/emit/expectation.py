@@ -29,9 +29,7 @@ def default_tolerance(dtype: DType, expected: Array) -> float:
     if not is_float(dtype):
         return 0.0
     values = np.abs(expected.astype(FLOAT64))
-    return float(values[np.isfinite(values)].max(initial=0)) * max(
-        RELATIVE_TOLERANCE, float(float_info(dtype).eps)
-    )
+    return float(values[np.isfinite(values)].max(initial=0)) * max(RELATIVE_TOLERANCE, float(float_info(dtype).eps))
 
 
 def expectation(port: Port, expected: Array, atol: float) -> Expectation:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,8 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
     checks = [
         check for key, ports in graph.outputs.items() for check in _checks(key, ports, sample.outputs[key], sample)
     ]
+    samples = [array.tobytes() for _, array in input_arrays(graph, sample.inputs)]
+    offsets, sample_bytes = _joined([*samples, *(end for _, check in checks for end in (check.low, check.high))])
     facts = {
         "name": name,
         "target": target,
@@ -77,7 +80,10 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
         "homes": schedule.homes,
         "inputs": graph.input_ports,
         "outputs": [port for port, _ in checks],
-        "samples": [array.tobytes() for _, array in input_arrays(graph, sample.inputs)],
+        "samples": samples,
+        "sample": sample_bytes,
+        "offsets": offsets,
+        "sample_in_l3": _needs_l3(schedule, len(sample_bytes)),
         "expectations": [expected for _, expected in checks],
     }
     templates = {
@@ -95,8 +101,23 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
     }
     if images[Memory.L3].size:
         files[f"{name}_weights.bin"] = images[Memory.L3].tobytes()
+    if facts["sample_in_l3"]:
+        files["sample.bin"] = sample_bytes
     runtime = (path for path in sorted(_RUNTIME.rglob("*")) if path.is_file())
     return files | {f"runtime/{path.relative_to(_RUNTIME).as_posix()}": path.read_bytes() for path in runtime}
+
+
+def _joined(parts: Sequence[bytes]) -> tuple[dict[bytes, int], bytes]:
+    """Each distinct part once, at a multiple of 8 bytes, and where it lies."""
+    padded = {part: part + bytes(-len(part) % 8) for part in parts}
+    return dict(zip(padded, accumulate(map(len, padded.values()), initial=0))), b"".join(padded.values())
+
+
+def _needs_l3(schedule: Schedule, sample_bytes: int) -> bool:
+    """Whether the sample would crowd the code out of the chip's L2. It may have an eighth of what is reserved."""
+    sizes, target = schedule.sizes, schedule.target
+    spare = target.l2.free_bytes - sizes[Memory.L2] - sizes[Memory.WEIGHTS]
+    return 0 <= spare < sample_bytes - target.l2.reserved // 8 and sizes[Memory.L3] + sample_bytes <= target.l3.size
 
 
 def _checks(name: str, ports: Ports, value: Any, sample: Sample) -> Iterator[tuple[Port, Expectation]]:
