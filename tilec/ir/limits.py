@@ -5,4 +5,4 @@ MAX_RANK = 12
 MAX_NESTING = 16
 MAX_TENSOR_BYTES = 2**31 - 1
 MAX_FOLDED_ELEMENTS = 2**28
-MAX_TILES = 2**20  # In one layer.
+MAX_TILES = 2**18  # In one layer.
