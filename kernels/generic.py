@@ -10,12 +10,8 @@ from tilec.ir.statements import Assign, Block, Code, For, If, Require, Statement
 from tilec.kernels.site import Site, load
 
 
-def generic_body(site: Site, split: int, *, always_partial: bool = False) -> Block:
-    """The cores share the parallel loop `split`; with -1, one does it all.
-
-    `always_partial` keeps the code for split reductions where this call has no use for it, so that one kernel
-    serves every tiling.
-    """
+def generic_body(site: Site, split: int) -> Block:
+    """The cores share the parallel loop `split`; with -1, one does it all."""
     code, layer = Code(), site.layer
     parallel = [number for number, loop in enumerate(layer.loops) if not loop.reduces]
     counts = [site.parameter(f"count{loop}", site.count(loop)) for loop in parallel]
@@ -27,7 +23,7 @@ def generic_body(site: Site, split: int, *, always_partial: bool = False) -> Blo
         if isinstance(layer, Routine):
             code.add(*_RoutineBinder(site, index).block(layer.body))
         else:
-            _nest_point(code, site, layer, index, counts, always_partial)
+            _nest_point(code, site, layer, index, counts)
     return code.block
 
 
@@ -38,9 +34,7 @@ def core_share(code: Code, site: Site, count: Expr) -> tuple[Expr, Expr]:
     return first, code.variable(minimum(count - first, share))
 
 
-def _nest_point(
-    code: Code, site: Site, nest: Nest, index: list[Expr], counts: Sequence[Expr], always_partial: bool
-) -> None:
+def _nest_point(code: Code, site: Site, nest: Nest, index: list[Expr], counts: Sequence[Expr]) -> None:
     def finish(result: Expr) -> None:
         value = bind(code, site, result, index)
         code.set(load(site.base(site.output), site.offset(site.output, index), value.dtype), value)
@@ -48,7 +42,7 @@ def _nest_point(
     result = site.with_parameters(nest.result)
     if nest.term is None:
         return finish(result)
-    dtype, splits = nest.term.dtype, always_partial or site.call.partial is not None
+    dtype, splits = nest.term.dtype, site.call.partial is not None
     running = code.variable(identity(nest.reducer, dtype))
     if splits:
         flat = const(0, site.word)

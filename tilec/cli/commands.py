@@ -10,7 +10,7 @@ import typer
 
 import tilec
 from tilec.cli.options import Json, Report, flag_name, with_planning_flags
-from tilec.cli.terminal import notify, print_table, progress, say, shortened
+from tilec.cli.terminal import notify, print_table, progress, progress_bar, say, shortened
 from tilec.ir.errors import TilecError
 
 if TYPE_CHECKING:
@@ -71,29 +71,45 @@ def run(
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Save the outputs as .npz.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Compare with onnxruntime or the untiled evaluator.")] = False,
     threads: Annotated[int, typer.Option(min=1, help="Spread the work over this many threads.")] = 1,
+    batch: Annotated[bool, typer.Option("--batch", help="Run each sample along the first axis of --inputs.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Also time each layer on this machine.")] = False,
     as_json: Json = False,
     *,
     flags: dict[str, Any],
 ) -> None:
     """Execute the schedule on this machine, tile by tile."""
+    from tilec.cli import batch as batches
     from tilec.cli.run_report import flat_arrays, print_run
     from tilec.files import write_arrays
+    from tilec.models import named_arrays
 
     protect([output], [model, flags.get("inputs"), flags.get("target")])
     with progress() as show:
-        planned = open_plan(model, flags, show)
-        inputs = planned.sample_inputs()
-        done, verdict = planned.execute(inputs, threads), None
-        if check:
+        planned = open_plan(model, batches.planning_flags(model, flags) if batch else flags, show)
+        verdict, samples = None, None
+        if batch:
+            arrays = named_arrays(flags["inputs"], planned.model.input_names, "--inputs")
+            done = planned.execute_batch(arrays, threads, progress=lambda *counts: show(progress_bar(*counts)))
+            if not (samples := batches.sample_count(planned, arrays)):
+                raise TilecError(f"--inputs: {flags['inputs']} holds no sample; give at least one")
+            inputs = batches.sample(planned, arrays, 0)
+            verdict = batches.check_batch(planned, arrays, done.outputs, show) if check else None
+        else:
+            inputs = planned.sample_inputs()
+            done = planned.execute(inputs, threads)
+        if check and not batch:
             from tilec.check import check as checked
 
             show("checking")
             verdict = checked(planned, inputs, planned.execute(inputs, strict=True).outputs)
+        shown = planned.specialised(inputs) if profile else planned
+        seconds = shown.profile(inputs) if profile else None
     notify(planned.notices)
-    _notify_random_inputs(planned)
+    if not batch:
+        _notify_random_inputs(planned)
     if output:
         write_arrays(output, flat_arrays(done.outputs))
-    print_run(planned, done, verdict, as_json)
+    print_run(shown, done, verdict, as_json, samples, seconds)
     raise typer.Exit(1 if verdict and not verdict.passed else 0)
 
 

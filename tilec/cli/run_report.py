@@ -30,10 +30,16 @@ def flat_arrays(outputs: Mapping[Any, Any], prefix: str = "") -> dict[str, Array
     return arrays
 
 
-def print_run(plan: Plan, run: Run, verdict: "Verdict | None", as_json: bool) -> None:
+def print_run(
+    plan: Plan, run: Run, verdict: "Verdict | None", as_json: bool, samples: int | None, profile: list[float] | None
+) -> None:
+    """`samples` is the size of a batch, and `profile` the seconds of each stage."""
     summary = plan.summary()
     if as_json:
         summary |= {"counted_dma_bytes": run.dma_bytes, "host_seconds": run.seconds}
+        summary |= {} if samples is None else {"samples": samples}
+        for stage, seconds in zip(summary["stages"], profile or ()):
+            stage["host_seconds"] = seconds
         if verdict:
             error = verdict.largest_error if math.isfinite(verdict.largest_error) else None
             summary["check"] = asdict(verdict) | {"largest_error": error}
@@ -45,13 +51,36 @@ def print_run(plan: Plan, run: Run, verdict: "Verdict | None", as_json: bool) ->
     ]
     print_table(("output", "type", "shape", "values"), rows, wrap=("values",))
     say()
-    say(f"Host    {1000 * run.seconds:.3g} ms measured; {run.dma_bytes:,} DMA bytes counted")
+    if profile is not None:
+        _print_profile(plan, profile)
+        say()
+    batch = "" if samples is None else f" for {samples:,} samples, {samples / run.seconds:,.0f} a second"
+    taken = f"{1000 * run.seconds:.3g} ms" if run.seconds < 0.999 else f"{run.seconds:,.1f} s"
+    say(f"Host    {taken} measured{batch}; {run.dma_bytes:,} DMA bytes counted")
     say(f"Chip    {summary['cycles']:,} cycles predicted: {summary['milliseconds']:.3g} ms on {summary['target']}")
     if verdict:
         outcome = "passed" if verdict.passed else "FAILED"
         say(f"Check   {outcome} against {verdict.oracle}; largest error {verdict.largest_error:.3g}")
         if verdict.first_difference:
             say(f"        The first to differ is {verdict.first_difference}")
+
+
+def _print_profile(plan: Plan, profile: list[float]) -> None:
+    host, chip = sum(profile), sum(stage.cycles for stage in plan.stages)
+    rows = [
+        (
+            "+".join(layer.id for layer in stage.layers),
+            stage.tiles * stage.runs,
+            f"{1e6 * seconds:,.1f}",
+            f"{seconds / (host or 1):.0%}",
+            stage.cycles,
+            f"{stage.cycles / (chip or 1):.0%}",
+        )
+        for stage, seconds in zip(plan.stages, profile)
+    ]
+    headers = ("layer", "tiles", "measured us", "of host", "predicted cycles", "of chip")
+    footer = ("total", "", f"{1e6 * host:,.1f}", "", chip, "")
+    print_table(headers, rows, right=headers[1:], wrap=("layer",), footer=footer)
 
 
 def _first_values(array: Array) -> str:

@@ -60,6 +60,11 @@ def _cell(value: object) -> Text:
     return Text(f"{value:,}" if type(value) is int else printable(str(value)))
 
 
+def progress_bar(done: int, total: int, width: int = 30) -> str:
+    """Text for `progress` to show."""
+    return f"[{'#' * (width * done // max(total, 1)):.<{width}}] {done:,} of {total:,} samples"
+
+
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
     """A function that shows what is going on, on a terminal only."""

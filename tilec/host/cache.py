@@ -75,15 +75,23 @@ def cached_entry(source: str, key: str, names: dict[str, Any]) -> Any:
 
 def _entry(folder: Path, source: str, names: dict[str, Any]) -> Any:
     global compilations
-    path = folder / "module.py"
+    path, seal = folder / "module.py", folder / "seal"
+    if seal.exists() and seal.read_text() != _fingerprint(folder):  # Numba would load damaged machine code.
+        raise ValueError(f"{folder} is damaged")
     if not path.exists():
         write_text(path, source)
     module = sys.modules[f"tilec_{folder.name}"] = types.ModuleType(f"tilec_{folder.name}")
     vars(module).update(names, numba=numba, __file__=str(path))
     exec(compile(source, str(path), "exec"), vars(module))
     hits = module.entry.cache_hits if hasattr(module.entry, "cache_hits") else len(module.entry.stats.cache_hits)
-    compilations += not hits
+    if not hits:
+        compilations += 1
+        write_text(seal, _fingerprint(folder))
     return module.entry
+
+
+def _fingerprint(folder: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*/*.nb[ci]")))).hexdigest()
 
 
 def kernel_address(kernel: Kernel, form: Form) -> int:

@@ -1,0 +1,217 @@
+"""Host runs beside onnxruntime with its default optimisations, at --l1 64k. Every output is checked.
+
+    python -m bench.host [--only REGEX] [--seconds S] [--no-starts] [--layers]
+
+It reads ../shared. The two take turns, and each one's least time counts. All figures are measured.
+"""
+
+import argparse
+import gc
+import inspect
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import CFUNCTYPE, addressof, c_int64, create_string_buffer
+from math import prod
+from statistics import geometric_mean
+
+import llvmlite.binding
+import numpy as np
+import onnxruntime
+
+import tilec
+from tests.cases import cases
+from tilec.host.cache import kernel_address
+from tilec.host.executor import Executor
+from tilec.ir.contraction import contraction
+from tilec.ir.dtypes import FLOAT32, INT32, INT64
+from tilec.ir.errors import FitError
+from tilec.ir.expr import variable
+from tilec.ir.schedule import Memory
+from tilec.ir.statements import Code
+from tilec.kernels.host.forms import host_form
+from tilec.kernels.host.vectors import add_pair_products, multiply_add, vector_at
+from tilec.kernels.site import Kernel
+
+MLPERF = [f"mlperf-{model}-{kind}" for model in ("ad", "kws", "resnet8", "vww") for kind in ("f32", "int8")]
+SAMPLES, THREADS = 1000, 2
+# The first run of a new process, which has yet to import Numba.
+START = """
+case = cases("models")[sys.argv[1]]
+plan, inputs = planned(case), case.inputs
+start = time.process_time()
+plan.run(inputs)
+print(time.process_time() - start)
+"""
+START_IMPORTS = "import sys, time, tilec; from tests.cases import cases; from tilec.ir.errors import FitError\n"
+
+
+def planned(case):
+    flags = {"inputs": case.inputs, "input_type": case.input_types, "l1": "64k"}
+    try:
+        return tilec.plan(case.model, **flags)
+    except FitError:
+        return tilec.plan(case.model, **flags, l3="256M")
+
+
+def session(case, threads=1):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Or its idle threads slow the next turn.
+    return onnxruntime.InferenceSession(str(case.model), options, ["CPUExecutionProvider"])
+
+
+def least_seconds(functions, seconds, repeats=5):
+    """Each turn repeats one function, so that both are timed with warm caches."""
+    best, end, turns = [np.inf] * len(functions), time.perf_counter() + seconds, 0
+    while turns < 3 or time.perf_counter() < end:
+        turns += 1
+        for number, function in enumerate(functions):
+            for _ in range(repeats if max(best) < 0.01 else 1):
+                start = time.perf_counter()
+                function()
+                best[number] = min(best[number], time.perf_counter() - start)
+    return best
+
+
+def peak_macs(dtype):
+    """Per second, from independent multiply-adds on registers alone."""
+    form, code, steps, chains = host_form(), Code(), 100_000, 12
+    place, lanes = variable("place", INT64), form.lanes(dtype)
+    sums = [code.variable(vector_at(place, 4 * n, dtype, lanes)) for n in range(chains)]
+    factor = code.variable(vector_at(place, 0, dtype, lanes))
+    with code.loop(steps):
+        for running in sums:
+            code.set(running, (multiply_add if dtype == FLOAT32 else add_pair_products)(running, running, factor))
+    code.set(vector_at(place, 0, dtype, lanes), sum(sums[1:], sums[0]))
+    function = CFUNCTYPE(*[c_int64] * 4)(kernel_address(Kernel((place,), code.block, frozenset()), form))
+    memory = create_string_buffer(256)
+    argument = c_int64(addressof(memory))
+    (seconds,) = least_seconds([lambda: function(addressof(argument), 0, 1)], 0.3)
+    return steps * chains * lanes * (1 if dtype == FLOAT32 else 2) / seconds
+
+
+def macs_by_type(plan):
+    counts = {FLOAT32: 0, INT32: 0}
+    for stage, figures in zip(plan.schedule.stages, plan.stages):
+        for layer in (call.layer for call in stage.calls if contraction(call.layer)):
+            counts[FLOAT32 if layer.term.dtype.kind == "f" else INT32] += figures.runs * prod(
+                x.extent for x in layer.loops
+            )
+    return counts
+
+
+def start_seconds(case):
+    """CPU seconds of the first run in a new process: with an empty kernel cache, and again."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = START_IMPORTS + inspect.getsource(planned) + START
+        command, environment = [sys.executable, "-c", source, case.name], os.environ | {"TILEC_CACHE_DIR": folder}
+        return [float(subprocess.check_output(command, env=environment)) for _ in range(2)]
+
+
+def memory_bytes(plan, inputs):
+    """The most that an executor holds during a run, and the weights and arenas. Its kernels are already loaded."""
+    gc.collect()
+    tracemalloc.start()
+    executor = Executor(plan.schedule)
+    executor.outputs(inputs)
+    gc.collect()
+    tracemalloc.reset_peak()
+    outputs = executor.outputs(inputs)
+    peak = tracemalloc.get_traced_memory()[1] - sum(array.nbytes for array in outputs.values())
+    tracemalloc.stop()
+    sizes, weights = plan.schedule.sizes, plan.summary()["weight_bytes"]
+    return peak, weights, sum(sizes[memory] for memory in Memory) - weights
+
+
+def single(case, plan, peaks, options):
+    inputs, peer = case.inputs, session(case)
+    case.check(plan.run(inputs))
+    ours, theirs = least_seconds([lambda: plan.run(inputs), lambda: peer.run(None, inputs)], options.seconds)
+    macs = macs_by_type(plan)
+    share = sum(count / peaks[dtype] for dtype, count in macs.items()) / ours
+    peak, weights, arenas = memory_bytes(plan, inputs)
+    starts = "- | -" if options.no_starts else " | ".join(f"{x:.1f}" for x in start_seconds(case))
+    print(
+        f"| {case.name} | {1e6 * ours:,.0f} | {1e6 * theirs:,.0f} | {theirs / ours:.2f} "
+        f"| {sum(macs.values()) / ours / 1e9:.1f} | {share:.0%} | {starts} "
+        f"| {peak // 1024:,} | {(2 * weights + arenas) // 1024:,} |",
+        flush=True,
+    )
+    for stage, seconds in zip(plan.stages, plan.profile(inputs)) if options.layers else ():
+        print(f"    {'+'.join(layer.id for layer in stage.layers)}: {1e6 * seconds:.1f} us")
+    return theirs / ours
+
+
+def batch(case, plan, options):
+    """onnxruntime gets the best of three ways to use two threads."""
+    ((name, first),) = case.inputs.items()
+    generator = np.random.default_rng(0)
+    samples = np.stack([first, *(generator.permuted(first, axis=-1) for _ in range(SAMPLES - 1))])
+    outputs = plan.run_batch({name: samples}, THREADS)
+    case.check({key: array[0] for key, array in outputs.items()})
+    for number, sample in enumerate(samples):
+        assert all(np.array_equal(outputs[key][number], x) for key, x in plan.run({name: sample}).items())
+    alone, team = session(case), session(case, THREADS)
+
+    def one_by_one(peer, part):
+        return [peer.run(None, {name: sample}) for sample in part]
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        ways = {
+            "its own threads": lambda: one_by_one(team, samples),
+            "Python threads": lambda: list(pool.map(one_by_one, [alone] * THREADS, np.array_split(samples, THREADS))),
+        }
+        if not isinstance(team.get_inputs()[0].shape[0], int):
+            ways["one batch"] = lambda: team.run(None, {name: samples[:, 0]})
+        functions = [lambda: plan.run_batch({name: samples}, THREADS), *ways.values()]
+        ours, *theirs = least_seconds(functions, options.seconds, 1)
+    best = min(theirs)
+    print(f"| {case.name} | {1e3 * ours:.0f} | {1e3 * best:.0f} | {[*ways][theirs.index(best)]} | {best / ours:.2f} |")
+    return best / ours
+
+
+def verdict(work, ratios, mean, least):
+    if ratios:
+        met = geometric_mean(ratios) >= mean and min(ratios) >= least
+        goal = f"{mean}, {least}: {'met' if met else 'missed'}"
+        print(f"| {work} | {geometric_mean(ratios):.2f} | {min(ratios):.2f} | {goal} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run")
+    parser.add_argument("--seconds", type=float, default=2, help="how long to time each")
+    parser.add_argument("--no-starts", action="store_true", help="skip the start times, which take longest")
+    parser.add_argument("--layers", action="store_true", help="also print each layer's time")
+    options = parser.parse_args()
+    chosen = {name: case for name, case in cases("models").items() if re.search(options.only, name)}
+    if not chosen:
+        parser.error("no case of ../shared/cases/models matches")
+    peaks = {dtype: peak_macs(dtype) for dtype in (FLOAT32, INT32)}
+    print(f"{platform.machine()} {llvmlite.binding.get_host_cpu_name()}, {host_form().name}, {os.cpu_count()} cores")
+    print(f"onnxruntime {onnxruntime.__version__}")
+    print(f"Peak GMAC/s of one core: {peaks[FLOAT32] / 1e9:.0f} in float32, {peaks[INT32] / 1e9:.0f} in int8\n")
+    print("| Model | tilec us | onnxruntime us | Speed | GMAC/s | Of peak | Cold s | Warm s | Memory KiB | Limit KiB |")
+    print(f"|---|{'--:|' * 9}")
+    plans, ratios = {}, {}
+    for name, case in chosen.items():
+        plans[name] = planned(case)
+        ratios[name] = single(case, plans[name], peaks, options)
+    print(f"\n| {SAMPLES:,} samples, {THREADS} threads | tilec ms | onnxruntime ms | Its best way | Speed |")
+    print("|---|--:|--:|---|--:|")
+    batches = [batch(chosen[name], plans[name], options) for name in MLPERF if name in chosen]
+    print("\n| Work | Geometric mean | Least | Goal |\n|---|--:|--:|---|")
+    verdict("MLPerf Tiny, one thread", [x for name, x in ratios.items() if name in MLPERF], 1.5, 1.0)
+    verdict("Other models, one thread", [x for name, x in ratios.items() if name not in MLPERF], 1.0, 0.5)
+    verdict(f"MLPerf Tiny, {SAMPLES:,} samples, {THREADS} threads", batches, 1.5, 1.5)
+
+
+if __name__ == "__main__":
+    main()
