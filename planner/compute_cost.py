@@ -13,14 +13,13 @@ from tilec.ir.dtypes import Array, is_float
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Layer, Nest, Routine
 from tilec.ir.instruction_counts import divider_cycles, expression_cycles
+from tilec.ir.product_form import COLUMN_GROUP, Product, product_form
 from tilec.ir.statements import expressions
 from tilec.ir.target import Cluster
+from tilec.ir.window_form import Window, window_form
 from tilec.ir.work_split import (
-    COLUMN_GROUP,
     LONG_RUN,
     MAX_UNROLLED_CYCLES,
-    Product,
-    Window,
     byte_maximum,
     core_loop,
     counted_loops,
@@ -30,11 +29,9 @@ from tilec.ir.work_split import (
     map_unrolling,
     padded_axes,
     parallel_loops,
-    product_form,
     reduction_lanes,
     reduction_loops,
     reduction_unrolling,
-    window_form,
 )
 
 _CYCLES = {

@@ -2,9 +2,11 @@
 
 from tilec.ir.dtypes import INT32
 from tilec.ir.graph import Nest
+from tilec.ir.product_form import product_form
 from tilec.ir.schedule import Call
 from tilec.ir.target import Cluster
-from tilec.ir.work_split import core_loop, is_plain, product_form, window_form
+from tilec.ir.window_form import window_form
+from tilec.ir.work_split import core_loop, is_plain
 from tilec.kernels.chip.function import CFunction, c_function
 from tilec.kernels.chip.loops import write_map, write_reduction
 from tilec.kernels.chip.product import ProductKernel

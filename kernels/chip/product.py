@@ -13,7 +13,8 @@ from tilec.ir.arithmetic import equal, minimum, remainder
 from tilec.ir.dtypes import Array
 from tilec.ir.expr import Expr, const
 from tilec.ir.instruction_counts import expression_cycles
-from tilec.ir.work_split import COLUMN_GROUP, MAX_UNROLLED_CYCLES, Product
+from tilec.ir.product_form import COLUMN_GROUP, Product
+from tilec.ir.work_split import MAX_UNROLLED_CYCLES
 from tilec.kernels.chip.c_text import c_type, type_suffix
 from tilec.kernels.chip.rows import RowBlock, Rows
 from tilec.kernels.chip.strip import PartialTotals, Results, wide_term

@@ -14,7 +14,8 @@ import numpy as np
 from tilec.ir.arithmetic import equal, maximum, minimum, not_equal
 from tilec.ir.dtypes import BOOL, INT32
 from tilec.ir.expr import Expr, const
-from tilec.ir.work_split import Product, padded_axes
+from tilec.ir.product_form import Product
+from tilec.ir.work_split import padded_axes
 from tilec.kernels.chip.writer import Index, Writer, c_call, is_below, moved
 from tilec.kernels.site import POINTER
 

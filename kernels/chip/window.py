@@ -12,7 +12,8 @@ from tilec.ir.arithmetic import maximum, minimum, where
 from tilec.ir.dtypes import BOOL
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import input_value
-from tilec.ir.work_split import Window, WindowAxis, is_plain, padded_axes, parallel_loops
+from tilec.ir.window_form import Window, WindowAxis
+from tilec.ir.work_split import is_plain, padded_axes, parallel_loops
 from tilec.kernels.chip.c_text import c_type
 from tilec.kernels.chip.loops import add_term
 from tilec.kernels.chip.strip import Results, first_total, prepared, wide_term, with_values

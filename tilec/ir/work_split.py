@@ -1,10 +1,9 @@
-"""Which kernel serves a layer on the cluster, and in what blocks. The kernels and the cost model must agree on it.
+"""How the cluster's kernels block and share out a layer. They and the cost model must agree on it.
 
 Every kernel but a routine's numbers its blocks in order and gives each core an equal stretch of them.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 
@@ -17,11 +16,7 @@ from tilec.ir.graph import Layer, Nest, Operand, input_value
 from tilec.ir.instruction_counts import expression_cycles
 
 LANES = 4  # Rows that a product multiplies at once, and outputs that a reduction keeps at once.
-COLUMN_GROUP = 4
-MAX_SEGMENTS = 25  # The most pieces of a row that a product lists on its stack.
-STACK_ROW_BYTES = 256  # Gathered rows up to this size, for all lanes together, need no scratch.
 MAX_UNROLLED_CYCLES = 20  # Copies of a longer expression would crowd a core's 512 bytes of instruction cache.
-MAX_WINDOW_INSTRUCTIONS = 32
 LONG_RUN = 16  # Iterations that repay the start of an inner loop.
 
 
@@ -69,7 +64,7 @@ def counted_loops(nest: Nest) -> frozenset[int]:
     return frozenset(indices | {loop for access in accesses for loop, _ in access.terms})
 
 
-def _multiplies(nest: Nest, computed: DType, stored: Sequence[DType]) -> bool:
+def multiplies(nest: Nest, computed: DType, stored: Sequence[DType]) -> bool:
     """Whether the layer sums products of two inputs, each of a `stored` type and cast straight to `computed`."""
     if nest.term is None or contraction(nest) is None:
         return False
@@ -78,173 +73,7 @@ def _multiplies(nest: Nest, computed: DType, stored: Sequence[DType]) -> bool:
 
 
 def byte_factors(nest: Nest) -> bool:
-    return _multiplies(nest, INT32, (INT8, UINT8))
-
-
-@dataclass(frozen=True)
-class Product:
-    """A convolution or matrix product, as `lanes` rows of `data` times each column of `weights`.
-
-    A column lies in one piece. A row is read in place, through a table of its pieces, or else gathered first.
-    """
-
-    data: int
-    weights: int
-    rows: tuple[int, ...]
-    batch: tuple[int, ...]
-    column: int
-    reductions: tuple[int, ...]
-    itemsize: int  # Of the data. Floats may meet weights of one byte.
-    padded: bool
-    in_place: bool  # If each tile's last reduction is also a whole number of words.
-    packable: bool
-    depth: int  # The length of the whole reduction.
-
-    @property
-    def lanes(self) -> int:
-        return LANES if self.rows else 1
-
-    def gathers(self, run: Array | int) -> Array:
-        """For tiles whose last reduction has the extent `run`."""
-        return np.asarray((np.asarray(run) * self.itemsize % 4 != 0) | (not self.in_place))
-
-    def row_bytes(self, depth: Array | int) -> Array:
-        """The room for a gathered row, with a word to spare."""
-        return np.asarray((np.asarray(depth) * self.itemsize + 7) // 4 * 4)
-
-    @property
-    def gathers_on_stack(self) -> bool:
-        return bool(self.lanes * self.row_bytes(self.depth) <= STACK_ROW_BYTES)
-
-    def scratch_bytes(self, extents: Sequence[Array], cores: int) -> Array:
-        """Each core's gathered rows, or one piece of padding for all."""
-        run, depth = extents[self.reductions[-1]], prod(extents[loop] for loop in self.reductions)
-        gathered = 0 if self.gathers_on_stack else cores * self.lanes * self.row_bytes(depth)
-        return np.where(self.gathers(run), gathered, run * self.itemsize * self.padded)
-
-
-@lru_cache(maxsize=1024)
-def product_form(nest: Nest) -> Product | None:
-    found = contraction(nest)
-    if (
-        not found
-        or not found.reductions
-        or not (byte_factors(nest) or _multiplies(nest, FLOAT32, (FLOAT32, INT8, UINT8)))
-    ):
-        return None
-    if nest.loops[found.column].extent < COLUMN_GROUP and window_form(nest):
-        return None
-    return _oriented(nest, found.data, found.weights) or _oriented(nest, found.weights, found.data)
-
-
-def _oriented(nest: Nest, data: int, weights: int) -> Product | None:
-    x, w, reductions = nest.inputs[data], nest.inputs[weights], reduction_loops(nest)
-    own = [loop for loop in parallel_loops(nest) if loop in w.loops and loop not in x.loops]
-    extents = [nest.loops[loop].extent for loop in reductions]
-    dense = all(element_step(w, loop) == prod(extents[place + 1 :]) for place, loop in enumerate(reductions))
-    # Each padded axis may have one tap loop, which goes forwards.
-    taps = [[term for term in x.accesses[axis].terms if term[0] in reductions] for axis in padded_axes(nest, x)]
-    tap_loops = [loop for terms in taps for loop, _ in terms]
-    simple = all(len(terms) < 2 and all(factor > 0 for _, factor in terms) for terms in taps)
-    if not (own and dense and is_plain(nest, w) and simple and len(set(tap_loops)) == len(tap_loops)):
-        return None
-    if (taps and x.fill is None) or not (x.dtype == FLOAT32 or byte_factors(nest)):
-        return None
-    itemsize, last = x.dtype.itemsize, reductions[-1]
-    in_place = (
-        element_step(x, last) == 1
-        and last not in tap_loops
-        and extents[-1] * itemsize % 4 == 0
-        and (extents[-1] >= 4 or len(extents) == 1)
-        and prod(extents[:-1]) <= MAX_SEGMENTS
-    )
-    rows = tuple(loop for loop in parallel_loops(nest) if loop not in w.loops)
-    batch = tuple(loop for loop in parallel_loops(nest) if loop in w.loops and loop != own[-1])
-    order = [access.plain_loop for access in w.accesses][-len(reductions) - 1 :]
-    packable = w.buffer.is_constant and w.dtype.itemsize == itemsize and bool(rows) and order == [own[-1], *reductions]
-    return Product(
-        data, weights, rows, batch, own[-1], tuple(reductions), itemsize, bool(taps), in_place, packable, prod(extents)
-    )
-
-
-@dataclass(frozen=True)
-class WindowAxis:
-    axis: int  # Of the data.
-    loop: int
-    tap: int
-    taps: int
-    stride: int
-    dilation: int
-
-
-@dataclass(frozen=True)
-class Window:
-    """A depthwise convolution or a pool. For one channel, a small window slides `along` each line of outputs, so that
-    each input is loaded once for each line."""
-
-    data: int
-    along: WindowAxis
-    across: WindowAxis | None
-    packed: bool  # Each row of the window is kept as words of bytes.
-    lines: int  # Computed together.
-
-    @property
-    def rows(self) -> int:
-        return self.across.taps if self.across else 1
-
-    @property
-    def row_registers(self) -> int:
-        return -(-self.along.taps // 4) if self.packed else self.along.taps
-
-
-@lru_cache(maxsize=1024)
-def window_form(nest: Nest) -> Window | None:
-    reductions = reduction_loops(nest)
-    if nest.term is None or not 1 <= len(reductions) <= 2 or nest.term.find("index"):
-        return None
-    numbers = [int(part.value) for part in nest.term.find("input")]
-    for data in numbers:
-        x = nest.inputs[data]
-        axes = [axis for tap in reductions if (axis := _window_axis(nest, x, tap))]
-        moving = {axis.loop for axis in axes}
-        others = [nest.inputs[number] for number in numbers if number != data]
-        sliding = [axis for axis in axes if axis.stride <= (axis.taps if axis.dilation == 1 else 1)]
-        if (
-            len(axes) == len(reductions)
-            and sliding
-            and x.is_affine
-            and set(padded_axes(nest, x)) <= {axis.axis for axis in axes if x.fill is not None}
-            and all(is_plain(nest, other) and not other.loops & moving for other in others)
-        ):
-            along = max(reversed(sliding), key=lambda axis: nest.loops[axis.loop].extent)
-            return _sized_window(nest, data, along, next((axis for axis in axes if axis is not along), None))
-    return None
-
-
-def _sized_window(nest: Nest, data: int, along: WindowAxis, across: WindowAxis | None) -> Window | None:
-    """None if the window is too large to unroll."""
-    assert nest.term is not None
-    form = Window(data, along, across, byte_factors(nest), 1)
-    each = 2 if form.packed else max(expression_cycles(nest.term) - len(nest.term.find("input")), 1)
-    if form.rows > 7 or form.rows * form.row_registers * each > MAX_WINDOW_INSTRUCTIONS:
-        return None
-    if not (form.packed and across and across.stride == across.dilation == 1 and form.rows * form.row_registers <= 3):
-        return form
-    # The second line of a pair may not exist, so computing it must be harmless.
-    plain = all(is_plain(nest, operand) for number, operand in enumerate(nest.inputs) if number != data)
-    return replace(form, lines=2) if plain and expression_cycles(nest.result) <= MAX_UNROLLED_CYCLES else form
-
-
-def _window_axis(nest: Nest, x: Operand, tap: int) -> WindowAxis | None:
-    def axes_of(loop: int) -> list[int]:
-        return [axis for axis, access in enumerate(x.accesses) if access.coefficient(loop)]
-
-    if len(axes := axes_of(tap)) != 1 or len(terms := x.accesses[axes[0]].terms) != 2:
-        return None
-    (loop, stride), (last, dilation) = sorted(terms)
-    if last != tap or nest.loops[loop].reduces or axes_of(loop) != axes or min(stride, dilation) < 1:
-        return None
-    return WindowAxis(axes[0], loop, tap, nest.loops[tap].extent, stride, dilation)
+    return multiplies(nest, INT32, (INT8, UINT8))
 
 
 def map_unrolling(nest: Nest) -> int:
