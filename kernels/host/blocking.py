@@ -23,7 +23,7 @@ MAX_ROWS, MAX_TAPS = 144, 256
 DATA_BYTES, WEIGHT_BYTES = 32 * 1024, 32 * 1024
 # A result is computed in registers where that repays a helper of its own: a short one, in a large layer.
 MAX_FUSED_PARTS, MIN_FUSED_OUTPUTS = 20, 2048
-_FEW_ROWS, _SHORT_RUN = 24, 64
+_FEW_ROWS, _SHORT_RUN, _PANEL_CYCLES = 24, 64, 40
 
 
 def factor_of(nest: Nest, operand: int) -> Expr:
@@ -165,16 +165,22 @@ class Blocking:
             first = self.run[0]
             granule = gcd(_granule(self._site.call.ranges[first]), self.sizes[first]) * self._size(self.run[1:])
             groups += [least << n for n in range(1, lanes.bit_length()) if granule % (least << n) == 0]
-        shapes = [(2 * lanes, 6, group) for group in groups] + [(lanes, 8, least)]
-        narrower = range(1, lanes.bit_length() - (2 if self._in_pairs else 1)) if self._product.depthwise else ()
-        shapes += [(lanes >> n, 8, least) for n in narrower]
+        shapes = [(2 * lanes, 6, group, 1) for group in groups] + [(lanes, 8, least, 1)]
+        if self._product.depthwise:
+            shapes += [(lanes >> n, 8, least, 1) for n in range(1, lanes.bit_length() - 1 - self._in_pairs)]
+        elif self._size(self._product.rows) <= 2:
+            shapes = [(width, 1, group, 4) for width, _, group, _ in shapes]
+            shapes += [(4 * lanes, 1, least, 2)] * (self.is_packed or self.weights_in_place)
         return [Multiply(self._weight, self._in_pairs, self._product.depthwise, *shape) for shape in shapes]
 
     def _cycles(self, shape: Multiply) -> float:
         """Of one row, roughly. A single vector per row is bound by its loads, and each panel has a cost to finish."""
         steps = self._size(self._product.reductions) / shape.group
-        per_step = 1.0 if shape.lanes > self._form.lanes(self.dtype) else 0.6
-        finish = 1 + 2 * ((shape.lanes // shape.columns).bit_length() - 1)
+        vectors = shape.lanes / self._form.lanes(self.dtype)
+        per_step = (vectors + 1) / 2 if shape.height == 1 else max(vectors / 2, 0.6)
+        finish = (
+            _PANEL_CYCLES / self._size(self._product.rows) + 1 + 2 * ((shape.lanes // shape.columns).bit_length() - 1)
+        )
         if not (self.is_packed or self.weights_in_place):
             per_step += shape.columns * (1 if self.stages_groups else shape.group) / self._size(self._product.rows)
         columns = self.extents[self._product.column]

@@ -9,6 +9,7 @@ multiplied in pairs, groups of 2. Larger groups fill the vectors of a narrow pan
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tilec.ir.arithmetic import minimum
 from tilec.ir.dtypes import BOOL, INT16, INT32, DType
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import total
@@ -28,7 +29,6 @@ _PARAMETERS = words(
     "data", "row_table", "rows", "tap_table", "taps", "run", "weights", "step", "out", "out_table", "adds"
 )
 _DATA, _ROW_TABLE, _ROWS, _TAP_TABLE, _TAPS, _RUN, _WEIGHTS, _STEP, _OUT, _OUT_TABLE, _ADDS = _PARAMETERS
-_CHAINS = 4  # Of sums for a single row, to hide the latency of each.
 
 
 def converted(factor: Expr, value: Expr) -> Expr:
@@ -54,6 +54,7 @@ class Multiply:
     lanes: int  # Of one row's sums.
     height: int  # The most rows at a time.
     group: int
+    chains: int = 1  # Separate sums per row, which hide each other's latency where rows are too few to.
     result: Expr | None = None
 
     @property
@@ -76,29 +77,38 @@ class Multiply:
     def result_variables(self) -> list[Expr]:
         return [] if self.result is None else self.result.find("var")
 
+    @property
+    def _heights(self) -> list[int]:
+        """Fewer than four rows of a dense layer take as long as four, each waiting for its own last sum."""
+        lower = (5, 4) if self.height == 6 else (4,) if self.height > 4 else ()
+        return list(dict.fromkeys([self.height, *lower, *[1] * self.depthwise]))
+
     def kernel(self) -> Kernel:
         code = Code()
         row = code.variable(0, _ROWS.dtype)
         with code.repeat_while(row < _ROWS):
             left = _ROWS - row
-            self._next_block(code, row, left, (6, 5, 4, 1) if self.height == 6 else (self.height, 4, 1))
+            self._next_block(code, row, left, self._heights)
         pointers = words(*(f"in{part.value}" for part in self.result_inputs))
         return Kernel((*_PARAMETERS, *pointers, *self.result_variables), code.block, frozenset())
 
     def _next_block(self, code: Code, row: Expr, left: Expr, heights: Sequence[int]) -> None:
-        """The tallest, unless that would leave single rows where two lower blocks would not."""
+        """The tallest, unless that would leave under four rows where two lower blocks would not."""
         height, *lower = heights
         if not lower:
-            return self._block(code, row, height)
-        evens_out = (left >= 8) & (left < height + 4) if height <= 6 else const(False, BOOL)
+            return self._block(code, row, height, left)
+        evens_out = (left > height) & (left < height + 4) if height <= 6 else const(False, BOOL)
         with code.when((left >= height) & ~evens_out):
-            self._block(code, row, height)
+            self._block(code, row, height, const(height, left.dtype))
         with code.otherwise():
             return self._next_block(code, row, left, lower)
 
-    def _block(self, code: Code, row: Expr, height: int) -> None:
-        starts = [code.variable(_DATA + _entry(_ROW_TABLE, row + n)) for n in range(height)]
-        chains = _CHAINS if height == 1 and not self.depthwise else 1
+    def _block(self, code: Code, row: Expr, height: int, left: Expr) -> None:
+        """Past the rows that are `left`, it repeats the last. Every height adds in the same order, so that a row's
+        total depends neither on its place nor on the number of threads."""
+        rows = [row + minimum(left - 1, n) if n else row for n in range(height)]
+        starts = [code.variable(_DATA + _entry(_ROW_TABLE, place)) for place in rows]
+        chains = self.chains
         sums = [[code.variable(0, self.dtype, self.lanes) for _ in starts] for _ in range(chains)]
         weights = code.variable(_WEIGHTS)
         group_bytes = self._lanes_per_column * self.dtype.itemsize
@@ -124,7 +134,7 @@ class Multiply:
                 if self.in_pairs and self.group == 2:
                     with code.when(place < end):
                         advance(sums[0], place, lone=True)
-        self._finish(code, row, [code.variable(self._per_column(sum(rest, first))) for first, *rest in zip(*sums)])
+        self._finish(code, rows, [code.variable(self._per_column(sum(rest, first))) for first, *rest in zip(*sums)])
         code.set(row, row + height)
 
     def _data(self, start: Expr, place: Expr) -> Expr:
@@ -146,10 +156,10 @@ class Multiply:
             sums = shuffle(sums, range(0, sums.lanes, 2)) + shuffle(sums, range(1, sums.lanes, 2))
         return sums
 
-    def _finish(self, code: Code, row: Expr, totals: list[Expr]) -> None:
+    def _finish(self, code: Code, rows: list[Expr], totals: list[Expr]) -> None:
         if self.result is None:
             pitch = self.columns * self.dtype.itemsize
-            places = [vector_at(_OUT, (row + n) * pitch, self.dtype, self.columns) for n in range(len(totals))]
+            places = [vector_at(_OUT, row * pitch, self.dtype, self.columns) for row in rows]
             with code.when(_ADDS > 0):
                 for place, value in zip(places, totals):
                     code.set(value, place + value)
@@ -157,12 +167,12 @@ class Multiply:
                 code.set(place, value)
             return
         inputs = {
-            part: code.variable(vector_at(*words(f"in{part.value}"), 0, part.dtype, self.columns))
+            part: code.variable(vector_at(words(f"in{part.value}")[0], 0, part.dtype, self.columns))
             for part in self.result_inputs
         }
-        for number, value in enumerate(totals):
+        for row, value in zip(rows, totals):
             result = self.result.substitute(inputs | {total(self.dtype): value})
-            code.set(vector_at(_OUT, _entry(_OUT_TABLE, row + number), result.dtype, self.columns), result)
+            code.set(vector_at(_OUT, _entry(_OUT_TABLE, row), result.dtype, self.columns), result)
 
 
 def _entry(table: Expr, number: Expr) -> Expr:

@@ -112,6 +112,7 @@ class Executor:
     def _stage_seconds(self, space: Workspace, inputs: Mapping[str, Any]) -> tuple[Array, Array]:
         """And how often each stage ran."""
         seconds, visits = [0.0] * len(self._schedule.stages), [0] * len(self._schedule.stages)
+        start = 0.0
 
         def paused(status: int) -> None:
             nonlocal start
