@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -136,6 +137,7 @@ def _checks(name: str, ports: Ports, value: Any, sample: Sample) -> Iterator[tup
             yield count, expectation(count, np.asarray(array.shape[axis], INT32), 0)
 
 
+@cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tilec.emit"),

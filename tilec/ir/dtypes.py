@@ -1,5 +1,6 @@
 """Element types. Formats that C lacks (float16, float8, int4, ...) are stored as they are and computed wider."""
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -31,10 +32,12 @@ def is_text(dtype: DType) -> bool:
     return dtype.kind in "OUST"
 
 
+@cache
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu" or dtype in _SUB_BYTE
 
 
+@cache
 def is_float(dtype: DType) -> bool:
     return not (is_integer(dtype) or dtype == BOOL or is_text(dtype))
 
@@ -57,6 +60,7 @@ def bits_type(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
+@cache
 def value_range(dtype: DType) -> tuple[int, int]:
     """The least and greatest value of an integer or Boolean type."""
     if dtype == BOOL:

@@ -7,6 +7,7 @@ An `op` that `scalar_ops` does not define is a leaf or a memory access, with its
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import lru_cache
 from threading import RLock
 from typing import Any
 from weakref import WeakValueDictionary
@@ -142,9 +143,20 @@ def const(value: Any, dtype: DType = INT32) -> Expr:
         low, high = value_range(dtype)
         if not low <= value <= high or value != int(value):
             raise ModelError(f"the value {value} does not fit the type {dtype}; cast the operands to a wider type")
-        return Expr("const", dtype, value=bool(value) if dtype == BOOL else int(value))
+        return _whole_constant(int(value), dtype)
     with np.errstate(over="ignore"):
         return Expr("const", dtype, value=float(np.asarray(value).astype(dtype)))
+
+
+@lru_cache(maxsize=4096)
+def _whole_constant(value: int, dtype: DType) -> Expr:
+    return Expr("const", dtype, value=bool(value) if dtype == BOOL else value)
+
+
+@lru_cache(maxsize=1 << 14)
+def _folded(op: str, dtype: DType, args: tuple[Expr, ...]) -> Expr:
+    """Cached, as a schedule works out the same few strides and offsets many times."""
+    return const(scalar_ops.compute(op, dtype, [np.asarray(arg.value, arg.dtype) for arg in args])[()], dtype)
 
 
 def variable(name: Hashable, dtype: DType = INT32, lanes: int = 1) -> Expr:
@@ -173,7 +185,7 @@ def _is_lossless(source: DType, target: DType) -> bool:
 
 def _simplified(op: str, dtype: DType, args: tuple[Expr, ...]) -> Expr:
     if all(arg.is_constant for arg in args):
-        return const(scalar_ops.compute(op, dtype, [np.asarray(arg.value, arg.dtype) for arg in args])[()], dtype)
+        return _folded(op, dtype, args)
     first, last = args[0], args[-1]
     if op == "where" and (first.is_constant or args[1] is last):
         return args[1] if first.is_constant and first.value else last

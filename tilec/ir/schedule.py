@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from tilec.ir.arithmetic import equal, maximum, minimum, remainder
@@ -114,6 +114,14 @@ class Span:
         return max(min(-((self.first - self.last) // self.divisor) + 1, self.ceiling - self.floor), 0)
 
 
+@lru_cache(maxsize=256)
+def _packed_strides(box: tuple[Span, ...], itemsize: int, t: Expr) -> tuple[Expr, ...]:
+    strides = [const(itemsize)]
+    for span in reversed(box):
+        strides.insert(0, strides[0] * span.extent(t))
+    return tuple(strides[1:])
+
+
 @dataclass(frozen=True, eq=False)
 class Tile:
     """The part `box` of an operand, in memory.
@@ -139,10 +147,7 @@ class Tile:
     def stride_bytes(self, t: Expr) -> list[Expr]:
         if self.strides is not None:
             return [const(stride * self.itemsize) for stride in self.strides]
-        strides = [const(self.itemsize)]
-        for span in reversed(self.box):
-            strides.insert(0, strides[0] * span.extent(t))
-        return strides[1:]
+        return list(_packed_strides(self.box, self.itemsize, t))
 
     def address(self, t: Expr, position: Sequence[Expr] | None = None) -> Expr:
         """The offset in `memory` of the element at `position`; by default, of the tile's first."""
