@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
