@@ -38,56 +38,56 @@ _CYCLES = {
     # One instruction of an expression, with its stalls.
     "integer": 1.03,
     "float": 1.17,
-    "checked_load": 2.74,
+    "checked_load": 2.75,
     # Products. A step is one word of each lane and of each column in a group.
-    "packed_step": 24.6,
+    "packed_step": 24.5,
     "block_step": 31.8,
     "vector_step": 8.89,
-    "float_packed_step": 34.0,
+    "float_packed_step": 33.9,
     "float_block_step": 34.0,
     "float_vector_step": 14.1,
-    "converted_step": 11.9,
-    "group": 78.0,
+    "converted_step": 11.8,
+    "group": 79.0,
     "float_group": 120.0,
     "vector_group": 22.4,
-    "piece": 7.27,
-    "float_piece": 66.0,
+    "piece": 7.33,
+    "float_piece": 67.0,
     "column": 4.0,
-    "rolled_column": 15.5,
+    "rolled_column": 15.7,
     "chunk": 66.0,
     "row_block": 120.0,
-    "padded_block": 81.0,
-    "listed_piece": 78.0,
-    "gathered_piece": 24.8,
-    "gathered_word": 4.64,
-    "gathered_item": 1.44,
+    "padded_block": 73.0,
+    "listed_piece": 77.0,
+    "gathered_piece": 24.1,
+    "gathered_word": 5.16,
+    "gathered_item": 1.39,
     "product_call": 130.0,
     # Sliding windows.
-    "window_step": 3.12,
-    "window_load": 0.859,
+    "window_step": 3.13,
+    "window_load": 0.86,
     "window_term": 1.66,
     "window_line": 9.57,
     "window_row": 4.15,
     "window_padded_row": 19.3,
-    "window_spill": 1.86,
-    "window_weight": 2.96,
+    "window_spill": 1.85,
+    "window_weight": 2.97,
     "window_channel": 21.0,
     "window_call": 74.0,
     # Other layers.
-    "map_step": 3.57,
+    "map_step": 3.58,
     "map_run": 18.2,
-    "reduce_step": 2.37,
+    "reduce_step": 2.38,
     "reduce_run": 13.6,
     "reduce_block": 29.2,
-    "division": 87.0,
+    "division": 86.0,
     "routine": 1.0,
     # Fetching code that the instruction cache does not hold.
     "cold_product": 240.0,
     "cold_window": 310.0,
     "cold_reduce": 52.0,
     "cold_map": 29.8,
-    "cold_argument": 3.92,
-    "cold_instruction": 4.52,
+    "cold_argument": 3.91,
+    "cold_instruction": 4.51,
 }
 _CHUNK_GROUPS = 8
 
@@ -300,11 +300,13 @@ def _edge_share(nest: Nest, form: Product) -> float:
     x, inside = nest.inputs[form.data], 1.0
     for axis in padded_axes(nest, x):
         span = x.accesses[axis].reads([range(loop.extent) for loop in nest.loops])
-        outside = max(-span.start, 0) + max(span.stop - x.view.shape[axis], 0)
+        margins = max(-span.start, 0), max(span.stop - x.view.shape[axis], 0)
         for loop, stride in x.accesses[axis].terms:
             if loop in form.rows:
-                rows = -(-outside // abs(stride)) * (3 if form.in_place and loop == form.rows[-1] else 1)
-                inside *= max(1 - rows / nest.loops[loop].extent, 0)
+                block = form.lanes if form.in_place and loop == form.rows[-1] else 1
+                extent, ends = nest.loops[loop].extent, [-(-margin // abs(stride)) for margin in margins]
+                rows = sum(ends) + block - 1 if extent % block else sum(-(-end // block) * block for end in ends)
+                inside *= max(1 - rows / extent, 0)
     return 1 - inside
 
 
