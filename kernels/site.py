@@ -60,6 +60,7 @@ class Site:
         self.core, self.cores = variable("core", word), variable("cores", word)
         self._parameters: dict[str, tuple[Expr, Expr]] = {}
         self._literals: dict[tuple[Expr, str], Expr] = {}
+        self._strides: dict[int, list[Expr]] = {}
 
     # The call, in the schedule's terms.
 
@@ -83,7 +84,9 @@ class Site:
         return pointer(tile.memory, tile.address(TILE, place))
 
     def stride(self, operand: int, axis: int) -> Expr:
-        return self.tiles[operand].stride_bytes(TILE)[axis]
+        if operand not in self._strides:
+            self._strides[operand] = self.tiles[operand].stride_bytes(TILE)
+        return self._strides[operand][axis]
 
     def step(self, operand: int, loop: int) -> Expr:
         """The bytes that an operand's affine accesses advance per iteration of `loop`."""

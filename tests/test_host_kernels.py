@@ -131,6 +131,17 @@ def test_every_width_of_tile_has_a_tuned_kernel(form, columns):
     assert helpers_of(check(proto, inputs, "64k", tile={"conv1": {"c": columns}}), form)
 
 
+@pytest.mark.parametrize(("kind", "columns"), [("float", 2), ("float", 4), ("int8", 4), ("float16", 8)])
+def test_narrow_depthwise_tiles_put_pixels_side_by_side(form, kind, columns, monkeypatch):
+    monkeypatch.setattr(blocking, "MIN_FUSED_OUTPUTS", 0)
+    attributes = "<group = 16, pads = [2,1,1,1]>"
+    proto, inputs = product_model(np.random.default_rng(0), kind, "Conv", (1, 16, 16, 24), (16, 1, 3, 3), attributes)
+    layer = "convinteger1" if kind == "int8" else "conv1"
+    plan = check(proto, inputs, 6000, no_fuse=True, tile={layer: {"c": columns, "h": 8, "w": 8}})
+    joins = any(getattr(helper, "pixels", 1) > 1 for helper in helpers_of(plan, form))
+    assert joins or 2 * columns > form.vector_bytes // 2
+
+
 @pytest.mark.parametrize("kind", ["float", "int8"])
 def test_a_split_reduction_with_an_odd_rest(form, kind):
     proto, inputs = product_model(np.random.default_rng(0), kind, "MatMul", (9, 45), (45, 21))

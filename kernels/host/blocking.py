@@ -14,7 +14,7 @@ from tilec.ir.expr import Expr
 from tilec.ir.graph import Nest, input_value
 from tilec.ir.schedule import Span
 from tilec.kernels.host.forms import Form
-from tilec.kernels.host.lanes import has_vector_form, is_dense, with_numbers_as_parameters
+from tilec.kernels.host.lanes import has_vector_form, is_dense, loop_to_share, with_numbers_as_parameters
 from tilec.kernels.host.multiply import Multiply, stored_type
 from tilec.kernels.host.staging import AXES, Staging
 from tilec.kernels.site import Site
@@ -71,8 +71,41 @@ class Blocking:
             self.sizes[product.column] = self.multiply.columns
         self.multiply = replace(self.multiply, result=self._fused_result())
         dense = bool(self._data.accesses) and site.stride(product.data, -1).equals(self._data.dtype.itemsize)
-        lanes = self.multiply.columns if product.depthwise else form.lanes(factor.dtype) if dense else 1
-        self.staging = Staging(factor, lanes, product.depthwise)
+        self.staging = Staging(factor, form.lanes(factor.dtype) if dense else 1)
+        if product.depthwise and not self._is_one_line(product.data, len(self._data.accesses) - 2):
+            self.staging = Staging(factor, self.multiply.columns, one_vector=True)
+        self.split = loop_to_share(self.extents[: product.column + 1], self.multiply.columns)
+        if product.depthwise and product.rows and self.multiply.result is not None:
+            self._join_pixels()
+
+    def _is_one_line(self, operand: int, axis: int) -> bool:
+        """Whether a panel is all of an operand's last axis, so that `axis` continues it."""
+        size = self.multiply.columns * self._site.operands[operand].dtype.itemsize
+        return axis >= 0 and self._site.stride(operand, axis).equals(size)
+
+    def _join_pixels(self) -> None:
+        site, product, last = self._site, self._product, self._product.rows[-1]
+        columns, lanes = self.multiply.columns, self._form.lanes(self.dtype)
+        steps = [
+            site.step(n, last).equals(columns * site.operands[n].dtype.itemsize) for n in (product.data, site.output)
+        ]
+        if not all(steps) or self.split == last or self.staged_step(last) != columns * self.itemsize:
+            return
+        for width, height in ((2 * lanes, 6), (lanes, 8)):
+            if width > columns and gcd(_granule(site.call.ranges[last]), self.sizes[last]) % (width // columns) == 0:
+                self.multiply = replace(self.multiply, lanes=width, height=height, pixels=width // columns)
+                return
+
+    def skipped_axis(self) -> int | None:
+        """The padded axis of the outermost reduction, as a 2-D conv has, if products with its padding are zeros."""
+        product, values = self._product, self._site.operands[self._product.weights].buffer.data
+        if self._in_pairs or self._data.fill != 0 or values is None or len(product.reductions) < 2:
+            return None
+        for axis in self._site.padded_axes(product.data):
+            (row, stride), *taps = sorted(self._data.accesses[axis].terms) or [(-1, 0)]
+            if row in product.rows and stride > 0 and taps == [(product.reductions[0], 1)]:
+                return axis if np.isfinite(values).all() else None
+        return None
 
     # The staged copy of the data.
 

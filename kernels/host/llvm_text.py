@@ -6,7 +6,7 @@ inference, which is most of Numba's time.
 
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from tilec.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT16, DType
 from tilec.ir.expr import Expr, variable
@@ -179,6 +179,8 @@ class _KernelPrinter:
                 return builder.load(self._slot(part, llvm_type(part.dtype, part.lanes)))
             case "load":
                 return self._read(self._address(*args[:2]), part.dtype, part.lanes)
+            case "repeated":
+                return self._repeated(part, self._address(*args), args)
             case "gather":
                 return self._gather(part, *args)
             case "stack":
@@ -192,6 +194,19 @@ class _KernelPrinter:
                 function = builder.inttoptr(args[0], _SIGNATURE.as_pointer())
                 return builder.call(function, [builder.ptrtoint(words, WORD), WORD(0), WORD(1)])
         return self._values.operation(part, args)
+
+    def _repeated(self, part: Expr, address: Any, base_and_offset: list[Any]) -> Any:
+        count, size, native = part.value, part.value * part.dtype.itemsize, self._form.lanes(part.dtype)
+        if self._form.name == "avx2" and part.dtype == INT32 and size == 4:
+            # LLVM would choose the integer instruction, which on AMD's cores takes a turn from the multipliers.
+            binding.initialize_native_asmparser()
+            signature = ir.FunctionType(llvm_type(INT32, native), [WORD, WORD])
+            value = self._builder.asm(signature, "vbroadcastss ($1,$2), $0", "=x,r,r", base_and_offset, False)
+            return self._values.shuffle(value, [lane % native for lane in range(part.lanes)])
+        value = self._read(address, part.dtype, count)
+        if count == 1:
+            return self._values.broadcast(value, part.lanes)
+        return self._values.shuffle(value, [lane % count for lane in range(part.lanes)])
 
     def _gather(self, part: Expr, base: Any, offsets: Any, wanted: Any) -> Any:
         builder, lanes = self._builder, part.lanes

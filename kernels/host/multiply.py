@@ -9,7 +9,7 @@ multiplied in pairs, groups of 2. Larger groups fill the vectors of a narrow pan
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilec.ir.arithmetic import minimum
+from tilec.ir.arithmetic import minimum, where
 from tilec.ir.dtypes import BOOL, INT16, INT32, DType
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import total
@@ -18,6 +18,7 @@ from tilec.kernels.host.vectors import (
     add_pair_products,
     multiply_add,
     reinterpret,
+    repeated,
     shuffle,
     vector_at,
     words,
@@ -25,10 +26,9 @@ from tilec.kernels.host.vectors import (
 from tilec.kernels.site import Kernel, load
 
 OFFSET = INT32  # Of the tables' entries.
-_PARAMETERS = words(
-    "data", "row_table", "rows", "tap_table", "taps", "run", "weights", "step", "out", "out_table", "adds"
-)
-_DATA, _ROW_TABLE, _ROWS, _TAP_TABLE, _TAPS, _RUN, _WEIGHTS, _STEP, _OUT, _OUT_TABLE, _ADDS = _PARAMETERS
+_DATA, _ROW_TABLE, _ROWS, _TAP_TABLE, _TAPS, _RUN = _READS = words("data", "at", "rows", "tap_at", "taps", "run")
+_LINE, _ABOVE, _BELOW = _ZEROS = words("line", "above", "below")
+_WEIGHTS, _STEP, _OUT, _OUT_TABLE, _ADDS = _REST = words("weights", "step", "out", "out_at", "adds")
 
 
 def converted(factor: Expr, value: Expr) -> Expr:
@@ -42,7 +42,8 @@ def stored_type(factor: Expr) -> DType:
 
 @dataclass(frozen=True)
 class Multiply:
-    """`run` is in bytes, and `step` is the bytes of weights per group.
+    """`run` is in bytes, and `step` is the bytes of weights per group. The first `line` rows skip their first
+    taps, which are `above` the image and read zeros, and the last as many rows skip those `below` it.
 
     Without a `result`, the totals go to `out` row after row, or are added to it if `adds`. With one, each row's goes
     to its offset in `out_table`. Its inputs, one value per column, and then its variables are further arguments.
@@ -55,6 +56,7 @@ class Multiply:
     height: int  # The most rows at a time.
     group: int
     chains: int = 1  # Separate sums per row, which hide each other's latency where rows are too few to.
+    pixels: int = 1  # Adjacent rows of a narrow depthwise tile that count as one, side by side in its lanes.
     result: Expr | None = None
 
     @property
@@ -67,7 +69,7 @@ class Multiply:
 
     @property
     def columns(self) -> int:
-        return self.lanes // self._lanes_per_column
+        return self.lanes // self._lanes_per_column // self.pixels
 
     @property
     def result_inputs(self) -> list[Expr]:
@@ -90,7 +92,7 @@ class Multiply:
             left = _ROWS - row
             self._next_block(code, row, left, self._heights)
         pointers = words(*(f"in{part.value}" for part in self.result_inputs))
-        return Kernel((*_PARAMETERS, *pointers, *self.result_variables), code.block, frozenset())
+        return Kernel((*_READS, *_ZEROS, *_REST, *pointers, *self.result_variables), code.block, frozenset())
 
     def _next_block(self, code: Code, row: Expr, left: Expr, heights: Sequence[int]) -> None:
         """The tallest, unless that would leave under four rows where two lower blocks would not."""
@@ -110,8 +112,12 @@ class Multiply:
         starts = [code.variable(_DATA + _entry(_ROW_TABLE, place)) for place in rows]
         chains = self.chains
         sums = [[code.variable(0, self.dtype, self.lanes) for _ in starts] for _ in range(chains)]
-        weights = code.variable(_WEIGHTS)
         group_bytes = self._lanes_per_column * self.dtype.itemsize
+        first_tap, last_tap = const(0, _TAPS.dtype), _TAPS
+        if not self.in_pairs:
+            first_tap = code.variable(where(row + height <= _LINE, _ABOVE, 0))
+            last_tap = _TAPS - where(row >= _ROWS - _LINE, _BELOW, 0)
+        weights = code.variable(_WEIGHTS + first_tap * (_RUN // group_bytes * _STEP))
 
         def advance(totals: list[Expr], place: Expr, lone: bool = False) -> None:
             factor = code.variable(self._weights(weights, lone))
@@ -120,7 +126,7 @@ class Multiply:
                 add = add_pair_products if self.in_pairs else multiply_add
                 code.set(running, add(running, self._data(start, place), factor))
 
-        with code.loop(_TAPS) as tap:
+        with code.loop(last_tap, start=first_tap) as tap:
             place = code.variable(_entry(_TAP_TABLE, tap))
             if self.depthwise:
                 advance(sums[0], place, lone=True)
@@ -138,21 +144,26 @@ class Multiply:
         code.set(row, row + height)
 
     def _data(self, start: Expr, place: Expr) -> Expr:
-        lanes = self.lanes if self.depthwise else self._lanes_per_column
-        value = vector_at(start, place, self.dtype, lanes)
-        return value if lanes in (1, self.lanes) else shuffle(value, [*range(lanes)] * self.columns)
+        if self.depthwise:
+            return vector_at(start, place, self.dtype, self.lanes)
+        return repeated(start, place, self.dtype, self._lanes_per_column, self.lanes)
+
+    def _for_each_pixel(self, place: Expr, dtype: DType, lanes: int) -> Expr:
+        if self.pixels == 1:
+            return vector_at(place, 0, dtype, lanes)
+        return repeated(place, const(0, place.dtype), dtype, self.columns, lanes)
 
     def _weights(self, place: Expr, lone: bool) -> Expr:
         """A `lone` integer is paired with a zero."""
         stored = stored_type(self.weight)
         if not self.in_pairs:
-            return converted(self.weight, vector_at(place, 0, stored, self.lanes))
+            return converted(self.weight, self._for_each_pixel(place, stored, self.lanes))
         if lone:
-            return vector_at(place, 0, stored, self.lanes).cast(INT32) & 0xFFFF
+            return self._for_each_pixel(place, stored, self.lanes).cast(INT32) & 0xFFFF
         return reinterpret(vector_at(place, 0, stored, 2 * self.lanes).cast(INT16), INT32)
 
     def _per_column(self, sums: Expr) -> Expr:
-        while sums.lanes > self.columns:
+        while sums.lanes > self.columns * self.pixels:
             sums = shuffle(sums, range(0, sums.lanes, 2)) + shuffle(sums, range(1, sums.lanes, 2))
         return sums
 
@@ -167,12 +178,12 @@ class Multiply:
                 code.set(place, value)
             return
         inputs = {
-            part: code.variable(vector_at(words(f"in{part.value}")[0], 0, part.dtype, self.columns))
+            part: code.variable(self._for_each_pixel(words(f"in{part.value}")[0], part.dtype, totals[0].lanes))
             for part in self.result_inputs
         }
         for row, value in zip(rows, totals):
             result = self.result.substitute(inputs | {total(self.dtype): value})
-            code.set(vector_at(_OUT, _entry(_OUT_TABLE, row), result.dtype, self.columns), result)
+            code.set(vector_at(_OUT, _entry(_OUT_TABLE, row), result.dtype, value.lanes), result)
 
 
 def _entry(table: Expr, number: Expr) -> Expr:

@@ -23,7 +23,6 @@ from tilec.kernels.host.lanes import (
     Lanes,
     has_vector_form,
     is_dense,
-    loop_to_share,
     own_ranges,
     saved_totals,
     with_numbers_as_parameters,
@@ -56,10 +55,10 @@ class _ProductKernel:
         self._sizes = [site.parameter(f"size{loop}", blocking.sizes[loop]) for loop in loops]
         self._index, self._lengths = [_ZERO] * len(loops), [_ONE] * len(loops)  # Of the current chunk.
         self._totals = stack_array("totals", MAX_ROWS * 2 * form.vector_bytes)
-        split = loop_to_share(blocking.extents[: column + 1], blocking.multiply.columns)
-        self._ranges = own_ranges(code, site, self._counts[: column + 1], self._sizes[column], split)
+        self._ranges = own_ranges(code, site, self._counts[: column + 1], self._sizes[column], blocking.split)
         self._ranges += [(_ZERO, self._counts[loop]) for loop in product.reductions]
         self._data, self._in_place = code.variable(_ZERO), code.variable(True)
+        self._zeros = [code.variable(_ZERO) for _ in range(3)]  # As `Multiply` takes them.
         with self._chunks(range(column)), self._chunks([column]):
             fresh = equal(self._index[column], self._ranges[column][0])
             if fused:
@@ -122,32 +121,26 @@ class _ProductKernel:
         taps = {loop: where(in_run[loop], _ONE, self._lengths[loop]) for loop in in_run}
         run = code.variable(prod((where(in_run[loop], self._lengths[loop], _ONE) for loop in in_run), start=_ONE))
         rows = {loop: self._lengths[loop] for loop in product.rows}
+        pixels = dict.fromkeys((*rows, *taps), _ONE)  # Per entry of a table.
+        if product.depthwise and rows:
+            last, shift = product.rows[-1], site.parameter("joined", blocking.multiply.pixels.bit_length() - 1)
+            rows[last], pixels[last] = rows[last] >> shift, _ONE << shift
+        steps = {loop: site.loop_step(product.data, loop) for loop in pixels}
         with code.when(fresh | product.depthwise):
             code.set(self._data, self._element(product.data))
-            steps = {loop: site.loop_step(product.data, loop) for loop in (*rows, *taps)}
             if blocking.is_staged:
-                self._stage_data()
-                for loop, step in steps.items():
-                    steps[loop] = where(
-                        self._in_place, step, site.parameter(f"staged_step{loop}", blocking.staged_step(loop))
-                    )
+                self._stage_data(rows, taps)
+                staged = {loop: site.parameter(f"staged_step{loop}", blocking.staged_step(loop)) for loop in steps}
+                steps = {loop: where(self._in_place, steps[loop], staged[loop]) for loop in steps}
         with code.when(fresh):
-            self._fill_table(_ROW_TABLE, rows, steps)
+            self._fill_table(_ROW_TABLE, rows, {loop: steps[loop] * pixels[loop] for loop in rows})
             self._fill_table(_TAP_TABLE, taps, steps)
             if whole_reduction:
-                self._fill_table(_OUT_TABLE, rows, {loop: site.loop_step(site.output, loop) for loop in rows})
+                self._fill_table(_OUT_TABLE, rows, {n: site.loop_step(site.output, n) * pixels[n] for n in rows})
+        out = self._element(site.output) if whole_reduction else address(self._totals)
         arguments = [self._data, address(_ROW_TABLE), prod(rows.values(), start=_ONE)]
-        arguments += [
-            address(_TAP_TABLE),
-            prod(taps.values(), start=_ONE),
-            run * blocking.itemsize,
-            *self._weights(run),
-        ]
-        arguments += [
-            self._element(site.output) if whole_reduction else address(self._totals),
-            address(_OUT_TABLE),
-            adds,
-        ]
+        arguments += [address(_TAP_TABLE), prod(taps.values(), start=_ONE), run * blocking.itemsize, *self._zeros]
+        arguments += [*self._weights(run), out, address(_OUT_TABLE), adds]
         arguments += [self._element(part.value) for part in blocking.multiply.result_inputs]
         function = site.parameter("multiply", helper_address(blocking.multiply))
         call(code, function, arguments + blocking.multiply.result_variables)
@@ -169,15 +162,12 @@ class _ProductKernel:
                 code.set(vector_at(table, (place + first) * OFFSET.itemsize, OFFSET, lanes), offsets)
             return code.set(place, place + lengths[last])
 
-    def _stage_data(self) -> None:
+    def _stage_data(self, rows: Mapping[int, Expr], taps: Mapping[int, Expr]) -> None:
         code, site, blocking, number = self.code, self._site, self._blocking, self._product.data
         operand, padded = site.operands[number], site.padded_axes(number)
         axes: list[list[Expr]] = [[_ZERO, _ONE, _ZERO, _ZERO] for _ in range(AXES)]
-        inside, behind, staged_behind = (
-            ~site.parameter("always", const(blocking.always_stages, BOOL), BOOL),
-            _ZERO,
-            _ZERO,
-        )
+        inside = ~site.parameter("always", const(blocking.always_stages, BOOL), BOOL)
+        behind, staged_behind, skipped = _ZERO, _ZERO, blocking.skipped_axis()
         for axis, access in enumerate(operand.accesses):
             terms = [
                 (loop, site.parameter(f"factor{axis}_{loop}", abs(x) // blocking.scale(axis)), x < 0)
@@ -196,6 +186,8 @@ class _ProductKernel:
                 extent = site.parameter(f"extent{axis}", operand.view.shape[axis])
                 low, high = (code.variable(clamp(end - first, 0, length)) for end in (_ZERO, extent))
                 inside = inside & equal(high - low, length)
+            if axis == skipped:
+                self._find_zeros(min(access.terms)[0], rows, taps, [low, length - high])
             axes.append([low, high, stride, pitch])
         for low, high, _, _ in axes[AXES:-AXES]:  # A chunk has one position on these.
             axes[-AXES][1] = where(low < high, axes[-AXES][1], _ZERO)
@@ -206,6 +198,16 @@ class _ProductKernel:
             function = site.parameter("stage", helper_address(blocking.staging))
             call(code, function, [*arguments, *(x for axis in axes[-AXES:] for x in axis), fill])
             code.set(self._data, address(_STAGED_DATA, staged_behind * blocking.itemsize))
+
+    def _find_zeros(self, loop: int, rows: Mapping[int, Expr], taps: Mapping[int, Expr], padding: list[Expr]) -> None:
+        """`loop` goes from line to line of the image, which has `padding` lines above and below this chunk."""
+        tap, *inner = self._product.reductions
+        outermost = equal(prod((rows[other] for other in rows if other < loop), start=_ONE), 1)
+        applies = outermost & self._site.parameter("skips", const(tap not in self._blocking.run, BOOL), BOOL)
+        line = prod((rows[other] for other in rows if other > loop), start=_ONE)
+        self.code.set(self._zeros[0], where(applies, line, _ZERO))
+        for variable, lines in zip(self._zeros[1:], padding):
+            self.code.set(variable, minimum(lines, taps[tap]) * prod((taps[other] for other in inner), start=_ONE))
 
     def _weights(self, run: Expr) -> tuple[Expr, Expr]:
         """Where the current panel's start, and the bytes that each group takes."""
@@ -231,7 +233,7 @@ class _ProductKernel:
         code, site, product = self.code, self._site, self._product
         dtype, width = site.operands[product.weights].dtype, self._lengths[product.column]
         if self._blocking.stages_groups:
-            return self._stage_weight_groups(group)
+            return self._stage_weight_groups(minimum(group, run))
         source, done, in_run = code.variable(self._element(product.weights)), code.variable(_ZERO), code.variable(_ZERO)
         with code.loops([self._lengths[loop] for loop in product.reductions]) as inner:
             offset = site.offset(product.weights, [_ZERO] * (product.column + 1) + inner)

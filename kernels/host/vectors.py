@@ -27,6 +27,11 @@ def vector_at(base: Expr, offset: Expr | int, dtype: DType, lanes: int, count: E
     return Expr("load", dtype, (base, as_expr(offset, INT64), *limit), lanes=lanes)
 
 
+def repeated(base: Expr, offset: Expr, dtype: DType, count: int, lanes: int) -> Expr:
+    """`count` consecutive elements, over and over."""
+    return Expr("repeated", dtype, (base, offset), count, lanes)
+
+
 def gather(base: Expr, offsets: Expr, wanted: Expr, dtype: DType) -> Expr:
     """One element per lane of `offsets`, which are int32. A lane that is not `wanted` reads nothing."""
     return Expr("gather", dtype, (base, offsets, wanted), lanes=max(offsets.lanes, wanted.lanes))
