@@ -7,7 +7,6 @@ It reads ../shared. The two take turns, and each one's least time counts. All fi
 
 import argparse
 import gc
-import inspect
 import os
 import platform
 import re
@@ -43,13 +42,12 @@ MLPERF = [f"mlperf-{model}-{kind}" for model in ("ad", "kws", "resnet8", "vww") 
 SAMPLES, THREADS = 1000, 2
 # The first run of a new process, which has yet to import Numba.
 START = """
-case = cases("models")[sys.argv[1]]
-plan, inputs = planned(case), case.inputs
+import sys, time, numpy, tilec
+plan, inputs = tilec.load_plan(sys.argv[1]), dict(numpy.load(sys.argv[2]))
 start = time.process_time()
 plan.run(inputs)
 print(time.process_time() - start)
 """
-START_IMPORTS = "import sys, time, tilec; from tests.cases import cases; from tilec.ir.errors import FitError\n"
 
 
 def planned(case):
@@ -107,24 +105,27 @@ def macs_by_type(plan):
     return counts
 
 
-def start_seconds(case):
+def start_seconds(case, plan):
     """CPU seconds of the first run in a new process: with an empty kernel cache, and again."""
     with tempfile.TemporaryDirectory() as folder:
-        source = START_IMPORTS + inspect.getsource(planned) + START
-        command, environment = [sys.executable, "-c", source, case.name], os.environ | {"TILEC_CACHE_DIR": folder}
+        plan.save(saved := f"{folder}/plan.json")
+        command = [sys.executable, "-c", START, saved, case.folder / "inputs.npz"]
+        environment = os.environ | {"TILEC_CACHE_DIR": folder}
         return [float(subprocess.check_output(command, env=environment)) for _ in range(2)]
 
 
 def memory_bytes(plan, inputs):
-    """The most that an executor holds during a run, and the weights and arenas. Its kernels are already loaded."""
-    gc.collect()
+    """The most that an executor holds during a run, apart from outputs; and the weights and the arenas."""
     tracemalloc.start()
     executor = Executor(plan.schedule)
     executor.outputs(inputs)
     gc.collect()
-    tracemalloc.reset_peak()
+    # The tables of expressions and of loaded kernels are the compiler's.
+    own = [tracemalloc.Filter(True, "*/tilec/host/*"), tracemalloc.Filter(False, "*/cache.py")]
+    held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(own).traces)
+    tracemalloc.clear_traces()
     outputs = executor.outputs(inputs)
-    peak = tracemalloc.get_traced_memory()[1] - sum(array.nbytes for array in outputs.values())
+    peak = held + tracemalloc.get_traced_memory()[1] - sum(array.nbytes for array in outputs.values())
     tracemalloc.stop()
     sizes, weights = plan.schedule.sizes, plan.summary()["weight_bytes"]
     return peak, weights, sum(sizes[memory] for memory in Memory) - weights
@@ -137,10 +138,9 @@ def single(case, plan, peaks, options):
     macs = macs_by_type(plan)
     share = sum(count / peaks[dtype] for dtype, count in macs.items()) / ours
     peak, weights, arenas = memory_bytes(plan, inputs)
-    starts = "- | -" if options.no_starts else " | ".join(f"{x:.1f}" for x in start_seconds(case))
     print(
         f"| {case.name} | {1e6 * ours:,.0f} | {1e6 * theirs:,.0f} | {theirs / ours:.2f} "
-        f"| {sum(macs.values()) / ours / 1e9:.1f} | {share:.0%} | {starts} "
+        f"| {sum(macs.values()) / ours / 1e9:.1f} | {share:.0%} "
         f"| {peak // 1024:,} | {(2 * weights + arenas) // 1024:,} |",
         flush=True,
     )
@@ -150,7 +150,7 @@ def single(case, plan, peaks, options):
 
 
 def batch(case, plan, options):
-    """onnxruntime gets the best of three ways to use two threads."""
+    """onnxruntime gets the better of two ways to run sample by sample, and one call if the model's batch is open."""
     ((name, first),) = case.inputs.items()
     generator = np.random.default_rng(0)
     samples = np.stack([first, *(generator.permuted(first, axis=-1) for _ in range(SAMPLES - 1))])
@@ -164,17 +164,18 @@ def batch(case, plan, options):
         return [peer.run(None, {name: sample}) for sample in part]
 
     with ThreadPoolExecutor(THREADS) as pool:
-        ways = {
-            "its own threads": lambda: one_by_one(team, samples),
-            "Python threads": lambda: list(pool.map(one_by_one, [alone] * THREADS, np.array_split(samples, THREADS))),
-        }
+        ways = [
+            lambda: plan.run_batch({name: samples}, THREADS),
+            lambda: one_by_one(team, samples),
+            lambda: list(pool.map(one_by_one, [alone] * THREADS, np.array_split(samples, THREADS))),
+        ]
         if not isinstance(team.get_inputs()[0].shape[0], int):
-            ways["one batch"] = lambda: team.run(None, {name: samples[:, 0]})
-        functions = [lambda: plan.run_batch({name: samples}, THREADS), *ways.values()]
-        ours, *theirs = least_seconds(functions, options.seconds, 1)
-    best = min(theirs)
-    print(f"| {case.name} | {1e3 * ours:.0f} | {1e3 * best:.0f} | {[*ways][theirs.index(best)]} | {best / ours:.2f} |")
-    return best / ours
+            ways.append(lambda: team.run(None, {name: samples[:, 0]}))
+        ours, *theirs = least_seconds(ways, options.seconds, 1)
+    each = min(theirs[:2])
+    together = f"{1e3 * theirs[2]:.0f} | {theirs[2] / ours:.2f}" if theirs[2:] else "- | -"
+    print(f"| {case.name} | {1e3 * ours:.0f} | {1e3 * each:.0f} | {each / ours:.2f} | {together} |", flush=True)
+    return each / ours, min(theirs) / ours
 
 
 def verdict(work, ratios, mean, least):
@@ -198,19 +199,26 @@ def main():
     print(f"{platform.machine()} {llvmlite.binding.get_host_cpu_name()}, {host_form().name}, {os.cpu_count()} cores")
     print(f"onnxruntime {onnxruntime.__version__}")
     print(f"Peak GMAC/s of one core: {peaks[FLOAT32] / 1e9:.0f} in float32, {peaks[INT32] / 1e9:.0f} in int8\n")
-    print("| Model | tilec us | onnxruntime us | Speed | GMAC/s | Of peak | Cold s | Warm s | Memory KiB | Limit KiB |")
-    print(f"|---|{'--:|' * 9}")
+    print("| Model | tilec us | onnxruntime us | Speed | GMAC/s | Of peak | Memory KiB | Limit KiB |")
+    print(f"|---|{'--:|' * 7}")
     plans, ratios = {}, {}
     for name, case in chosen.items():
         plans[name] = planned(case)
         ratios[name] = single(case, plans[name], peaks, options)
-    print(f"\n| {SAMPLES:,} samples, {THREADS} threads | tilec ms | onnxruntime ms | Its best way | Speed |")
-    print("|---|--:|--:|---|--:|")
+    print("\n| Model | tilec ms | onnxruntime ms, by sample | Speed | onnxruntime ms, in one call | Speed |")
+    print(f"|---|{'--:|' * 5}")
     batches = [batch(chosen[name], plans[name], options) for name in MLPERF if name in chosen]
     print("\n| Work | Geometric mean | Least | Goal |\n|---|--:|--:|---|")
     verdict("MLPerf Tiny, one thread", [x for name, x in ratios.items() if name in MLPERF], 1.5, 1.0)
     verdict("Other models, one thread", [x for name, x in ratios.items() if name not in MLPERF], 1.0, 0.5)
-    verdict(f"MLPerf Tiny, {SAMPLES:,} samples, {THREADS} threads", batches, 1.5, 1.5)
+    many = f"MLPerf Tiny, {SAMPLES:,} samples, {THREADS} threads"
+    verdict(f"{many}, against onnxruntime by sample", [each for each, _ in batches], 1.5, 1.5)
+    verdict(f"{many}, against its fastest way", [fastest for _, fastest in batches], 1.5, 1.5)
+    if not options.no_starts:
+        print("\n| Model | Cold start s | Warm start s |\n|---|--:|--:|")
+        for name, case in chosen.items():
+            cold, warm = start_seconds(case, plans[name])
+            print(f"| {name} | {cold:.1f} | {warm:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

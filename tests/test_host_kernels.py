@@ -102,7 +102,7 @@ def helpers_of(plan, form):
 
 @pytest.fixture(autouse=True)
 def share_every_call(monkeypatch):
-    monkeypatch.setattr(program, "_WORK_PER_RESULT", 1 << 16)
+    monkeypatch.setattr(program, "_WORK_PER_RESULT", 1 << 19)
 
 
 def check_random_product(seed, style, monkeypatch):

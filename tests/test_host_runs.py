@@ -58,7 +58,7 @@ def test_a_run_allocates_only_its_outputs(plan, samples, expected):
 
 
 def test_threads_share_large_tiles():
-    large = tilec.plan(inverted_residual(), l1="64k")
+    large = tilec.plan(inverted_residual(), l1="1M", tile={"conv3": {"h": 32, "w": 32}})
     alone, shared = large.execute(), large.execute(threads=3)
     np.testing.assert_array_equal(alone.outputs["y"], shared.outputs["y"])
     assert shared.dma_bytes == alone.dma_bytes

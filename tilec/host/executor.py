@@ -12,7 +12,7 @@ import numpy as np
 from tilec.host.batch import BatchProgress, run_batch
 from tilec.host.cache import helper_address, kernel_address
 from tilec.host.opcodes import Register, Status
-from tilec.host.program import Program
+from tilec.host.program import translate
 from tilec.host.workspace import Workspace, arena, machine
 from tilec.ir.dtypes import INT64, Array
 from tilec.ir.expr import Expr, const
@@ -58,7 +58,7 @@ class Executor:
             ]
             bound[id(call)] = kernel_address(invocation.kernel, form), arguments
             invocations += [(call, invocation)] if invocation.packers else []
-        self._program = cache(lambda check: Program(schedule, lambda call: bound[id(call)], check))
+        self._program = cache(lambda check: translate(schedule, lambda call: bound[id(call)], check))
         write_constants(schedule, invocations, self._constants)
         progress("preparing the schedule machine")
         machine()

@@ -31,8 +31,10 @@ _POISON = 0xFB
 
 
 def _compiled(function: _Function) -> _Function:
-    """Compiled when `entry` is, and so not at all once that is cached."""
-    return cast(_Function, numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function))
+    """Every argument and the result are one word. Left to infer that, Numba compiles again for each constant."""
+    signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return cast(_Function, numba.njit(signature, **options)(function))
 
 
 @_compiled
@@ -101,7 +103,7 @@ def _count(state: int, record: int) -> int:
 
 
 @_compiled
-def _move(record: int, poisons: bool) -> None:
+def _move(record: int, poisons: int) -> int:
     move = words_at(record)
     size, rows, stride = move[Field.ROW_BYTES.value], move[Field.ROWS.value], move[Field.STRIDE.value]
     loops, planes = move[Field.PLANE_LOOPS.value], 1
@@ -123,6 +125,7 @@ def _move(record: int, poisons: bool) -> None:
                     bytes_at(target + row * target_stride)[place] = _POISON
         else:
             _copy(target, source, size, rows, target_stride, source_stride)
+    return 0
 
 
 @_compiled
@@ -140,7 +143,7 @@ def _start(state: int, record: int) -> int:
             return Status.NEVER_AWAITED.value
         _copy(pending + 8 * RECORD_WORDS * waiting, record, 8 * RECORD_WORDS, 1, 0, 0)
         registers[Register.WAITING.value] += 1
-    _move(record, pending != 0)
+    _move(record, pending)
     return Status.DONE.value
 
 
@@ -151,7 +154,7 @@ def _wait(pending: int, waiting: int, channel: int) -> int:
     for number in range(waiting):
         record = pending + 8 * RECORD_WORDS * number
         if words_at(record)[Field.CHANNEL.value] == channel:
-            _move(record, False)
+            _move(record, 0)
         else:
             _copy(pending + 8 * RECORD_WORDS * kept, record, 8 * RECORD_WORDS, 1, 0, 0)
             kept += 1
@@ -269,7 +272,8 @@ def _walk(state: int) -> int:
             return status if status else Status.PAUSED.value
 
 
-def _entry(state: int, task: int) -> int:
+@_compiled
+def entry(state: int, task: int) -> int:
     """`state` is the address of the registers or, to serve, of a Board."""
     if task == Task.SERVE.value:
         while atomic_read(state + 8 * Board.OPEN.value):
@@ -280,6 +284,3 @@ def _entry(state: int, task: int) -> int:
         registers[Register.PLACE.value] = registers[Register.WAITING.value] = registers[Register.L3_BYTES.value] = 0
         registers[Register.DMA_BYTES.value] = registers[Register.DMA_COMMANDS.value] = 0
     return _walk(state)
-
-
-entry = numba.njit("int64(int64, int64)", cache=True, nogil=True, no_cfunc_wrapper=True)(_entry)

@@ -105,4 +105,4 @@ class Status(IntEnum):
 
 MAX_PENDING, RECORD_WORDS = 1024, 64
 # Work counts iterations of a kernel's loops, and bytes copied.
-WORK_PER_PAUSE, WORK_PER_STEP, MIN_SHARED_WORK = 1 << 27, 256, 1 << 16
+WORK_PER_PAUSE, WORK_PER_STEP, MIN_SHARED_WORK = 1 << 27, 256, 1 << 19

@@ -6,6 +6,7 @@ instructions after that.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -21,13 +22,37 @@ from tilec.kernels.site import pointer
 _WORK_PER_RESULT = 16
 MIN_TABLE_BYTES, TABLE_SHARE = 64 * 1024, 1 / 8  # The budget; the share is of all arenas.
 _USUAL_ROW_BYTES = 128
+Bind = Callable[[Call], tuple[int, Sequence[Expr]]]  # Gives a call's kernel address and arguments.
 
 
+@dataclass(frozen=True)
 class Program:
-    """`bind` gives a call's kernel address and arguments. Only a program for check mode has any use for waits."""
+    checks: bool
+    code: Array
+    tables: list[Array]
+    initial: Array  # Registers.
+    addresses: Array  # Those of them that are offsets, each with its Memory.
+    calls: list[Call]
+    most_work: int  # Of any one call.
 
-    def __init__(self, schedule: Schedule, bind: Callable[[Call], tuple[int, Sequence[Expr]]], check: bool) -> None:
-        self._bind, self.checks = bind, check
+    def registers(self, arenas: dict[Memory, Array]) -> Array:
+        """A register file that points into `arenas`."""
+        registers = self.initial.copy()
+        bases = np.array([arenas[memory].ctypes.data for memory in Memory], np.int64)
+        registers[self.addresses[:, 0]] += bases[self.addresses[:, 1]]
+        registers[Register.ENDS : Register.ENDS + len(Memory)] = bases + [arenas[memory].size for memory in Memory]
+        registers[Register.CODE] = self.code.ctypes.data
+        return registers
+
+
+def translate(schedule: Schedule, bind: Bind, check: bool) -> Program:
+    """Only a program for check mode has any use for waits."""
+    return _Translator(schedule, bind, check).program()
+
+
+class _Translator:
+    def __init__(self, schedule: Schedule, bind: Bind, check: bool) -> None:
+        self._bind, self._check = bind, check
         self._code: list[list[int]] = []
         self._registers = [0] * Register.FREE
         self._registers[Register.DMA_LIMIT] = schedule.target.dma.max_bytes
@@ -38,20 +63,17 @@ class Program:
         self._table_budget = MIN_TABLE_BYTES + TABLE_SHARE * sum(schedule.sizes.values())
         self._columns: list[tuple[int, int, Expr]] | None = None  # A register, one to add to it, and its value.
         self._stages_done = 0
-        self.calls: list[Call] = []
-        self.most_work = 0  # Of any one call.
+        self._calls: list[Call] = []
         self._items(schedule.body)
-        self.code: Array = np.array([*self._code, [Op.END, 0, 0, 0]], np.int64)
-        self._registers[Register.CODE] = self.code.ctypes.data
 
-    def registers(self, arenas: dict[Memory, Array]) -> Array:
-        """A register file that points into `arenas`."""
-        registers = np.array(self._registers + [0] * RECORD_WORDS, np.int64)
-        bases = np.array([arenas[memory].ctypes.data for memory in Memory], np.int64)
-        numbers, memories = np.array(self._addresses).T
-        registers[numbers] += bases[memories]
-        registers[Register.ENDS : Register.ENDS + len(Memory)] = bases + [arenas[memory].size for memory in Memory]
-        return registers
+    def program(self) -> Program:
+        code = np.array([*self._code, [Op.END, 0, 0, 0]], np.int64)
+        initial, addresses = (
+            np.array(self._registers + [0] * RECORD_WORDS, np.int64),
+            np.array(self._addresses, np.int32),
+        )
+        most_work = max(map(_work, self._calls), default=0)
+        return Program(self._check, code, self._tables, initial, addresses, self._calls, most_work)
 
     def _items(self, items: Sequence[Stage | Rerun]) -> None:
         for item in items:
@@ -71,7 +93,7 @@ class Program:
     def _stage(self, stage: Stage) -> None:
         for steps, numbers in stage.parts:
             with self._loop(TILE, len(numbers)), self._table(len(numbers)):
-                for step in steps if self.checks else _in_cache_order(steps):
+                for step in steps if self._check else _in_cache_order(steps):
                     self._step(step, TILE if len(numbers) > 1 else const(numbers[0]), stage.tiles)
         self._code.append([Op.STAGE_DONE, self._stages_done, 0, 0])
         self._stages_done += 1
@@ -83,9 +105,8 @@ class Program:
             elif possible and isinstance(step, Call):
                 address, arguments = self._bind(step)
                 arguments = arguments if t is TILE else [argument.substitute({TILE: t}) for argument in arguments]
-                self._code.append([Op.CALL, self._record([address, *arguments]), len(self.calls), _work(step)])
-                self.calls.append(step)
-                self.most_work = max(self.most_work, _work(step))
+                self._code.append([Op.CALL, self._record([address, *arguments]), len(self._calls), _work(step)])
+                self._calls.append(step)
             elif possible and isinstance(step, Move):
                 copy, near, far = transfer(step, t), step.near.memory, step.far.memory
                 fields: list[Expr | int] = [pointer(near, copy.near), pointer(far, copy.far)]
