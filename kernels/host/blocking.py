@@ -19,7 +19,7 @@ from tilec.kernels.host.multiply import Multiply, stored_type
 from tilec.kernels.host.staging import AXES, Staging
 from tilec.kernels.site import Site
 
-MAX_ROWS, MAX_TAPS = 144, 256
+MAX_ROWS, MAX_TAPS = 288, 256
 DATA_BYTES, WEIGHT_BYTES = 32 * 1024, 32 * 1024
 # A result is computed in registers where that repays a helper of its own: a short one, in a large layer.
 MAX_FUSED_PARTS, MIN_FUSED_OUTPUTS = 20, 2048

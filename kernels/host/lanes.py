@@ -13,6 +13,8 @@ from tilec.kernels.host.vectors import address, all_lanes, gather, lane_numbers,
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import Site
 
+_BYTE_LIMITS = {"max": (-128, 0), "min": (127, 255)}
+
 
 @dataclass(frozen=True)
 class Lanes:
@@ -150,6 +152,8 @@ def with_numbers_as_parameters(site: Site, expr: Expr) -> Expr:
 
     def rule(part: Expr) -> Expr | None:
         if part.op not in ("min", "max") or part.dtype != INT32 or not part.args[1].is_constant:
+            return None
+        if part.args[1].value in _BYTE_LIMITS[part.op]:  # These become saturating packs.
             return None
         bounds[part] = site.parameter(f"bound{len(bounds)}", part.args[1], INT32)
         return part.with_args((part.args[0], bounds[part]))

@@ -72,10 +72,7 @@ class Executor:
 
     def outputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """One inference on one thread, with the least overhead."""
-        space = self._workspace()
-        space.write(inputs)
-        space.walk()
-        return space.read()
+        return (self._local.by_mode.get(False) or self._workspace()).run(inputs)
 
     def run(self, inputs: Mapping[str, Any], *, threads: int = 1, check: bool = False) -> Run:
         """With `check`, transfers take effect only when awaited, as on the chip."""

@@ -54,7 +54,9 @@ def _copy(target: int, source: int, size: int, rows: int, target_stride: int, so
         elif size > 32:
             copy_fixed(to, of, 32)
             copy_fixed(to + size - 32, of + size - 32, 32)
-        elif size >= 16:
+        elif size == 16:
+            copy_fixed(to, of, 16)
+        elif size > 16:
             copy_fixed(to, of, 16)
             copy_fixed(to + size - 16, of + size - 16, 16)
         elif size >= 8:

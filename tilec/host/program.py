@@ -20,7 +20,7 @@ from tilec.kernels.legalise import legalise
 from tilec.kernels.site import pointer
 
 _WORK_PER_RESULT = 16
-MIN_TABLE_BYTES, TABLE_SHARE = 64 * 1024, 1 / 8  # The budget; the share is of all arenas.
+MIN_TABLE_BYTES = 32 * 1024  # The budget is this and half the weights' bytes.
 _USUAL_ROW_BYTES = 128
 Bind = Callable[[Call], tuple[int, Sequence[Expr]]]  # Gives a call's kernel address and arguments.
 
@@ -60,7 +60,9 @@ class _Translator:
         self._fixed: dict[Expr, int] = {}
         self._known: dict[Expr, int] = {}  # Computed on every path to here.
         self._tables: list[Array] = []
-        self._table_budget = MIN_TABLE_BYTES + TABLE_SHARE * sum(schedule.sizes.values())
+        self._table_budget = (
+            MIN_TABLE_BYTES + sum(buffer.nbytes for buffer in schedule.homes if buffer.is_constant) // 2
+        )
         self._columns: list[tuple[int, int, Expr]] | None = None  # A register, one to add to it, and its value.
         self._stages_done = 0
         self._calls: list[Call] = []

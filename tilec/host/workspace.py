@@ -13,13 +13,13 @@ import numpy as np
 from tilec.host.cache import cached_entry
 from tilec.host.opcodes import MAX_PENDING, MIN_SHARED_WORK, RECORD_WORDS, Board, Register, Status, Task
 from tilec.host.program import Program
-from tilec.ir.dtypes import Array
+from tilec.ir.dtypes import Array, DType
 from tilec.ir.errors import ScheduleError
 from tilec.ir.evaluate import index_error
 from tilec.ir.graph import Port, Ports
 from tilec.ir.ports import input_arrays, output_values
 from tilec.ir.schedule import Memory, Schedule
-from tilec.ir.view import Buffer
+from tilec.ir.view import Buffer, Shape
 from tilec.kernels.host.vectors import SLACK_BYTES
 
 _FAULTS = {
@@ -37,7 +37,8 @@ def machine() -> Callable[[int, int], int]:
         resources.files("tilec.host").joinpath(f"{name}.py").read_text()
         for name in ("machine", "opcodes", "intrinsics")
     )
-    entry: Callable[[int, int], int] = cached_entry(source, "".join(imported), {})
+    dispatcher = cached_entry(source, "".join(imported), {})
+    entry: Callable[[int, int], int] = dispatcher.get_overload(dispatcher.signatures[0])  # Skips the choice by type.
     return entry
 
 
@@ -80,34 +81,44 @@ class Workspace:
         self._inputs, self._outputs = self._plain(self._graph.inputs), self._plain(self._graph.outputs)
         self._board = np.zeros(len(Board), np.int64)
 
-    def _plain(self, named: Mapping[str, Ports]) -> list[tuple[str, Array]] | None:
+    def _plain(self, named: Mapping[str, Ports]) -> list[tuple[str, Array, Shape, DType]] | None:
         """Each value's place in the arenas, if all are tensors of a fixed shape."""
         ports = [(name, port) for name, port in named.items() if isinstance(port, Port) and not port.counts]
-        return (
-            [(name, self.ports[x.buffer].reshape(x.shape)) for name, x in ports] if len(ports) == len(named) else None
-        )
+        places = [(name, self.ports[x.buffer].reshape(x.shape), x.shape, x.buffer.dtype) for name, x in ports]
+        return places if len(places) == len(named) else None
 
-    def write(self, inputs: Mapping[str, Any]) -> None:
-        # Arrays that are just right skip the conversions, which take longer than a small model.
-        if self._inputs is not None and len(inputs) == len(self._inputs):
-            for name, place in self._inputs:
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """`write`, `walk` and `read`. Arrays that are just right skip their calls and conversions, which would take
+        a fifth of a small model's time."""
+        if self._inputs is not None and self._outputs is not None and len(inputs) == len(self._inputs):
+            for name, place, shape, dtype in self._inputs:
                 array = inputs.get(name)
-                if type(array) is not np.ndarray or array.shape != place.shape or array.dtype != place.dtype:
+                if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
                     break
                 place[...] = array
             else:
-                return
+                if status := self._machine(self._state, _START):
+                    self._resume(status, None)
+                outputs = {}
+                for name, place, _, _ in self._outputs:
+                    outputs[name] = place.copy()
+                return outputs
+        self.write(inputs)
+        self.walk()
+        return self.read()
+
+    def write(self, inputs: Mapping[str, Any]) -> None:
         for port, checked in input_arrays(self._graph, inputs):
             self.ports[port.buffer][:] = checked.reshape(-1)
 
     def read(self) -> dict[str, Any]:
-        if self._outputs is None:
-            return output_values(self._graph, self.ports.__getitem__)
-        return {name: place.copy() for name, place in self._outputs}
+        return output_values(self._graph, self.ports.__getitem__)
 
     def walk(self, paused: Callable[[int], object] | None = None) -> None:
         """Run the program. `paused` is told the status each time that the machine returns early."""
-        status = self._machine(self._state, _START)
+        self._resume(self._machine(self._state, _START), paused)
+
+    def _resume(self, status: int, paused: Callable[[int], object] | None) -> None:
         while status:
             if status == Status.INDEX_OUT_OF_RANGE:
                 raise index_error(self._program.calls[self.registers[Register.SUBJECT]].layer)
