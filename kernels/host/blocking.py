@@ -269,6 +269,8 @@ def suits(site: Site, nest: Nest, product: Contraction) -> bool:
     data, dtype = site.operands[product.data], factor_of(nest, product.data).dtype
     if not product.reductions or dtype.itemsize < 4 or site.padded_axes(product.weights):
         return False
+    if site.operands[product.weights].dtype.itemsize > dtype.itemsize:
+        return False
     padded = site.padded_axes(product.data)
     if padded and data.fill is None:
         return False
