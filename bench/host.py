@@ -32,8 +32,9 @@ from tilec.ir.contraction import contraction
 from tilec.ir.dtypes import FLOAT32, INT32, INT64
 from tilec.ir.errors import FitError
 from tilec.ir.expr import variable
-from tilec.ir.schedule import Memory
+from tilec.ir.schedule import TILE, Memory
 from tilec.ir.statements import Code
+from tilec.ir.transfers import over_tiles
 from tilec.kernels.host.forms import host_form
 from tilec.kernels.host.vectors import add_pair_products, multiply_add, vector_at
 from tilec.kernels.site import Kernel
@@ -96,12 +97,14 @@ def peak_macs(dtype):
 
 
 def macs_by_type(plan):
+    """Without those that a fused stage has no use for, or does twice."""
     counts = {FLOAT32: 0, INT32: 0}
     for stage, figures in zip(plan.schedule.stages, plan.stages):
-        for layer in (call.layer for call in stage.calls if contraction(call.layer)):
-            counts[FLOAT32 if layer.term.dtype.kind == "f" else INT32] += figures.runs * prod(
-                x.extent for x in layer.loops
-            )
+        for call in (call for call in stage.calls if contraction(call.layer)):
+            factors = [call.trigger.fires(TILE, stage.tiles), *(span.extent(TILE) for span in call.ranges)]
+            done = prod(over_tiles(factor, np.arange(stage.tiles)) for factor in factors).sum()
+            useful = min(int(done), prod(loop.extent for loop in call.layer.loops))
+            counts[FLOAT32 if call.layer.term.dtype.kind == "f" else INT32] += figures.runs * useful
     return counts
 
 
