@@ -25,7 +25,7 @@ from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.contraction import contraction
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Routine, layers
-from tilec.reading import read_graph
+from tilec.model.reading import read_graph
 from tilec.support import OUTCOMES, operator_rows, recorded_outcomes
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"

@@ -18,7 +18,8 @@ from tilec.frontend import registry
 from tilec.ir.arithmetic import maximum
 from tilec.kernels import maths
 
-KEYS = "l1_bytes l2_bytes weight_bytes dma_bytes dma_commands l3_traffic_bytes cycles cycles_bound solver_status solver_gap"
+KEYS = "l1_bytes l2_bytes weight_bytes dma_bytes dma_commands l3_traffic_bytes cycles cycles_bound"
+KEYS += " solver_status solver_gap"
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import IndexRangeError, ModelError
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import Repeat
-from tilec.reading import read_graph
+from tilec.model.reading import read_graph
 
 X = floats(23, 29)
 

@@ -15,7 +15,7 @@ from tests.calls import Call, Fixed, floats, integers, model_of, parsed
 from tests.cases import parameters
 from tests.harness import check_plan_as_c, make_run
 from tests.test_runtime import RISCV_CC, TOOLS, require
-from tilec.demo import demo_model
+from tilec.model.demo import demo_model
 
 PLATFORMS = ("host", "qemu", "gvsoc", "pmsis")
 
@@ -128,7 +128,7 @@ def test_two_networks_link_and_one_carries_its_state(platform, tmp_path):
 
 
 def test_emission_is_the_same_in_every_process(tmp_path):
-    script = "import sys, tilec, tilec.demo; tilec.plan(tilec.demo.demo_model('kws'), l1='8k').emit(sys.argv[1])"
+    script = "import sys, tilec; tilec.plan('demo:kws', l1='8k').emit(sys.argv[1])"
     folders = []
     for seed in "12":
         environment = os.environ | {"PYTHONHASHSEED": seed}

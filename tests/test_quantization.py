@@ -9,13 +9,13 @@ import tilec
 from tests.calls import Call, Fixed, by_onnxruntime, by_reference, check_on_host_and_as_c, floats, integers, model_of
 from tests.cases import parameters
 from tests.harness import check_as_c, check_plan_as_c, run_on_host, run_plan
-from tilec.demo import demo_model
 from tilec.frontend.model_inputs import InputSettings
 from tilec.frontend.quantized import IN_FLOAT
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import Quantization, layers
+from tilec.model.demo import demo_model
+from tilec.model.reading import read_graph
 from tilec.ops.quantized_packed import FORMATS
-from tilec.reading import read_graph
 
 L1 = "3k"
 INT8, UINT8 = np.int8, np.uint8

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from tilec.carry import with_carries
 from tilec.figures import StageFigures, stage_figures, totals
 from tilec.files import write_text
 from tilec.flags import PlanningFlags, Request, read_flags
@@ -22,11 +21,12 @@ from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import FitError, ModelError, ScheduleError, TilecError
 from tilec.ir.graph import Graph
 from tilec.ir.schedule import Schedule
-from tilec.models import Model, ModelLike, named_arrays, open_model
+from tilec.model.carry import with_carries
+from tilec.model.reading import read_graph
+from tilec.model.samples import random_inputs
+from tilec.model.source import Model, ModelLike, named_arrays, open_model
 from tilec.plan_file import read_plan_file, write_plan_file
 from tilec.planner.planning import Planned, plan_graph
-from tilec.reading import read_graph
-from tilec.samples import random_inputs
 from tilec.validate import validate
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from tilec.ir.errors import TilecError
 from tilec.ir.graph import Graph, Port, Ports
 from tilec.ir.schedule import Memory
 from tilec.ir.target import Size, Target
-from tilec.models import Model, open_model
+from tilec.model.source import Model, open_model
 from tilec.planner.decisions import Decision, decisions, fingerprint, replay
 from tilec.planner.planning import Planned
 from tilec.planner.settings import Buffering, Objective, Settings

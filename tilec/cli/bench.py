@@ -88,9 +88,8 @@ def _print_rows(rows: Sequence["Row"], by_layer: bool) -> None:
         print_table(headers, lines, right=[header for header in headers if header not in words], wrap=("--tile",))
         for row in table:
             if row.message:
-                say(
-                    f"! {' '.join(str(getattr(row, name)) for name in columns) or row.tile}: {row.status}: {row.message}"
-                )
+                which = " ".join(str(getattr(row, name)) for name in columns) or row.tile
+                say(f"! {which}: {row.status}: {row.message}")
         say()
     legend = "For the layer's stage; `total` is the model." if by_layer else "* Pareto front, K its knee."
     say(f"{legend} Host time is measured; cycles are predicted.")

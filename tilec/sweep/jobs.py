@@ -14,7 +14,7 @@ import numpy as np
 from tilec.api import plan
 from tilec.flags import PlanningFlags, read_flags
 from tilec.ir.errors import TilecError
-from tilec.models import Model, named_arrays, open_model
+from tilec.model.source import Model, named_arrays, open_model
 from tilec.planner.alternatives import runners_up
 from tilec.targets import load_target
 

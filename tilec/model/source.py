@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import onnx
 
-from tilec.demo import DEMOS, demo_model
 from tilec.files import read_arrays
 from tilec.frontend.load import load_model
 from tilec.frontend.model_inputs import input_names
 from tilec.ir.errors import TilecError
+from tilec.model.demo import DEMOS, demo_model
 
 ModelLike: TypeAlias = str | PathLike[str] | onnx.ModelProto
 
