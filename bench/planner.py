@@ -44,15 +44,14 @@ def as_c(plan, case, platform):
 
 def table(known):
     print(f"| | {' | '.join(MODELS)} |\n|---|{'--:|' * len(MODELS)}")
-    slowest = dict.fromkeys(MODELS, 0.0)
     for flags, figure, peers in ROWS:
         cells = []
         for model, peer in zip(MODELS, peers):
             plan, seconds = checked(known[f"Models-MLPerf-{model}"], **flags)
-            slowest[model] = max(slowest[model], seconds)
-            cells.append(f"{plan.summary()[figure]:,} ({plan.summary()[figure] / peer:.2f})")
-        print(f"| `{figure}`, `{' '.join(f'--{key} {value}' for key, value in flags.items())}` | {' | '.join(cells)} |")
-    print(f"| Planning, CPU seconds, slowest row | {' | '.join(f'{seconds:.1f}' for seconds in slowest.values())} |\n")
+            cells.append(f"{plan.summary()[figure]:,} ({plan.summary()[figure] / peer:.2g}), {seconds:.1f} s")
+        typed = " ".join(f"--{key} {value}" for key, value in flags.items())
+        print(f"| `{figure}`, `{typed}` | {' | '.join(cells)} |")
+    print()
 
 
 def large_models(known, gvsoc):

@@ -12,6 +12,7 @@ from tests.cases import parameters
 from tests.harness import check_plan_as_c, run_plan
 
 QUICK = ("mlperf-kws-f32", "public-dtln", "public-mnist-opset7", "public-silero-vad", "torch-llama-step-dynamo")
+FLOAT_MODELS = ("mlperf-ad-f32", "mlperf-kws-f32", "mlperf-resnet8-f32", "mlperf-vww-f32", "public-pulp-dronet")
 NEEDS_MORE_MEMORY = {"public-superres": {"l2": "256M"}}
 
 
@@ -31,3 +32,9 @@ def test_fault_case_passes_in_4k(case, tmp_path):
 )
 def test_model_passes_in_64k(case, tmp_path):
     check(case, tmp_path, l1="64k", **NEEDS_MORE_MEMORY.get(case.name, {}))
+
+
+@pytest.mark.parametrize("l1", ["16k", "4k"])
+@pytest.mark.parametrize("case", parameters("models", FLOAT_MODELS.__contains__))
+def test_float_model_passes_in_a_small_l1(case, l1, tmp_path):
+    check(case, tmp_path, l1=l1, l2="256M")
