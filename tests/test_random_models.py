@@ -19,3 +19,8 @@ def test_one_layer_of_any_shape_at_any_l1(kind, seed):
 @pytest.mark.parametrize("seed", range(16))
 def test_a_branching_graph_on_the_host_and_as_c(seed, folder):
     check_seed(seed, folder)
+
+
+def test_all_cores_take_one_branch_though_an_l3_transfer_then_reuses_its_flag(folder):
+    plan = check_seed(1369, folder)
+    assert plan.summary()["l3_bytes"] and not all(plan.planned.timeline.certain)

@@ -44,7 +44,9 @@ class StagePrinter:
             counter, test = f"state->counters[{depth}]", []
             if item.condition:
                 flag = self._text(pointer(Memory.L2, item.condition.address(TILE)))
-                test = ["tc_barrier();", f"if (!*(volatile uint8_t *)({flag})) break;"]
+                # The second barrier keeps core 0 from reusing the flag's byte before the others have read it.
+                read = f"const uint8_t goes_on = *(volatile uint8_t *)({flag});"
+                test = ["tc_barrier();", read, "tc_barrier();", "if (!goes_on) break;"]
             opening = f"for ({counter} = 0; {counter} < {item.counter.limit}; {counter}++)"
             lines += indented(opening, test + self.sequence(item.body, depth + 1))
         return lines
