@@ -27,7 +27,7 @@ def index_error(layer: Layer) -> IndexRangeError:
 
 
 def evaluate(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    evaluator = Evaluator({port.buffer: array.ravel() for port, array in input_arrays(graph, inputs)})
+    evaluator = Evaluator({port.buffer: array.flatten() for port, array in input_arrays(graph, inputs)})
     evaluator.run(graph.nodes)
     return output_values(graph, evaluator.flat)
 
