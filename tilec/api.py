@@ -93,7 +93,7 @@ class Plan:
         self.model, self.request, self.planned = model, request, planned
         self.schedule: Schedule = planned.schedule
         self.graph: Graph = planned.schedule.graph
-        self.notices: tuple[str, ...] = request.notices + self.graph.notices
+        self.notices: tuple[str, ...] = request.notices + self.graph.notices + _draw_notices(self.graph)
         self._samples, self._progress = samples, progress
         self._specialised: list[Plan] = []
         self._lock = threading.Lock()
@@ -225,6 +225,14 @@ class Plan:
                 raise TilecError(f"--expect: it holds {list(sample.outputs)}; key the arrays by the outputs {names}")
         write_folder(Path(folder), project_files(self.schedule, name, sample), force)
         return Path(folder)
+
+
+def _draw_notices(graph: Graph) -> tuple[str, ...]:
+    return tuple(
+        f"{name} draws its random values while planning, so every run gets the same, in firmware too; "
+        "for fresh ones, make them an input of the model"
+        for name in graph.random_operators
+    )
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -39,12 +39,14 @@ class Builder:
         self.accumulators: set[Buffer] = set()
         self.copied_from: dict[Buffer, View] = {}  # For each row-major copy, its original.
         self.input_names: dict[Buffer, str] = {}
+        self.retyped_inputs: set[Buffer] = set()  # Those that `--input-type` gives another type than the file does.
         self.samples: dict[Buffer, Array] = {}
         self.static_inputs: set[str] = set()
         self.guards: list[Buffer] = []  # Results of run-time checks, which are kept though nothing reads them.
         self.assumptions: dict[Buffer, list[str]] = {}  # Checks that a static value still holds, with its inputs.
         self.notices: list[str] = []
         self.host_only: list[str] = []
+        self.random_operators: list[str] = []
         self._step_count = 0
 
     @contextmanager

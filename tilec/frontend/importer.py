@@ -43,7 +43,15 @@ def import_model(model: onnx.ModelProto, settings: InputSettings, *, exact_integ
         for name, value in inputs.items()
         if name not in static or any(port.buffer in needed for port in flat_ports(value))
     }
-    return Graph(lower(steps), inputs, outputs, static, tuple(dict.fromkeys(builder.host_only)), tuple(builder.notices))
+    return Graph(
+        lower(steps),
+        inputs,
+        outputs,
+        static,
+        host_only=tuple(dict.fromkeys(builder.host_only)),
+        notices=tuple(builder.notices),
+        random_operators=tuple(dict.fromkeys(builder.random_operators)),
+    )
 
 
 def _assumptions_to_check(builder: Builder, results: list[Buffer]) -> list[Buffer]:

@@ -49,7 +49,7 @@ class _NestMaker:
     def __init__(self, draft: Draft, packed: dict[View, View]) -> None:
         self._draft, self._packed = draft, packed
         rank, extents = len(draft.output.shape), draft.output.shape + draft.over
-        names = draft.names or _default_names(rank, len(draft.over))
+        names = draft.names or default_names(rank, len(draft.over))
         self._axes = [axis for axis in (*draft.output.order, *range(rank, len(extents))) if extents[axis] > 1]
         self._loops = tuple(Loop(names[axis], extents[axis], axis >= rank) for axis in self._axes)
         self._index = [loop_index(self._axes.index(a)) if a in self._axes else const(0) for a in range(len(extents))]
@@ -83,7 +83,7 @@ class _NestMaker:
             else:
                 operand = self._operand(expr.value[0], expr.args, expr.value[1])
                 if operand.buffer.is_constant and not operand.view.steps:
-                    operand = self._repacked(operand, private=in_term)
+                    operand = self._repacked(self._without_blocks(operand), private=in_term)
                 self._bound[expr] = input_value(self._inputs.setdefault(operand, len(self._inputs)), expr.dtype)
         return self._bound[expr]
 
@@ -157,6 +157,20 @@ class _NestMaker:
             return None
         return table.reshape((1,) * (len(self._loops) - table.ndim) + table.shape)
 
+    def _without_blocks(self, operand: Operand) -> Operand:
+        """An axis that is read at `block * size + step` becomes two, which can then be stored apart."""
+        axes = []
+        for extent, stride, access in zip(operand.view.shape, operand.view.strides, operand.accesses):
+            match access:
+                case Access(((block, size), (step, 1)), 0, 0, 1, None) if (
+                    self._loops[step].extent == size and self._loops[block].extent * size == extent
+                ):
+                    axes += [(extent // size, stride * size, Access.along(block)), (size, stride, Access.along(step))]
+                case _:
+                    axes.append((extent, stride, access))
+        shape, strides, accesses = zip(*axes) if axes else ((), (), ())
+        return replace(operand, view=replace(operand.view, shape=shape, strides=strides), accesses=accesses)
+
     def _repacked(self, operand: Operand, private: bool) -> Operand:
         """A dense copy with its axes in loop order. A back end may shuffle a private one within each tile."""
         accesses = operand.accesses
@@ -171,6 +185,6 @@ class _NestMaker:
         return Operand(copy, tuple(accesses[axis] for axis in order), operand.fill)
 
 
-def _default_names(rank: int, reductions: int) -> tuple[str, ...]:
+def default_names(rank: int, reductions: int) -> tuple[str, ...]:
     parallel = tuple("nchw") if rank == 4 else tuple(f"d{axis}" for axis in range(rank))
     return parallel + (("k",) if reductions == 1 else tuple(f"k{axis}" for axis in range(reductions)))

@@ -88,6 +88,8 @@ def _declare(
         dtype = _integer_type(name, dtype, sample)
     view = builder.allocate(dtype, _shape(name, kind.tensor_type, sample, settings, dims))
     view.buffer.name = builder.input_names[view.buffer] = name
+    if dtype != element_type(kind.tensor_type.elem_type):
+        builder.retyped_inputs.add(view.buffer)
     if sample is not None:
         builder.samples[view.buffer] = convert(name, sample, dtype)
     return Tensor.of(view), Port(name, view.buffer, view.shape)

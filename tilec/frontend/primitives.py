@@ -1,71 +1,20 @@
 """What operators are made of, beyond a Tensor's own elementwise and shape operations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
 from tilec.frontend.builder import current
-from tilec.frontend.drafts import Draft, Step, reads_of
-from tilec.frontend.lower import lower
-from tilec.frontend.tensor import Tensor, as_integer, bounds_of, broadcast_shape, constant, full
+from tilec.frontend.nests import compute as compute
+from tilec.frontend.nests import finish as finish
+from tilec.frontend.tensor import Tensor, as_integer, broadcast_shape, constant
 from tilec.ir.arithmetic import where
-from tilec.ir.dtypes import INT32, DType, Scalar, compute_type, is_float, is_integer, narrowest, value_range
+from tilec.ir.dtypes import INT32, DType, Scalar, compute_type, is_float, is_integer, narrowest
 from tilec.ir.errors import ModelError
-from tilec.ir.evaluate import Evaluator
 from tilec.ir.expr import Expr
-from tilec.ir.graph import Reducer, identity, loop_index, total
-from tilec.ir.limits import MAX_FOLDED_ELEMENTS
-from tilec.ir.view import View
-
-
-def compute(
-    shape: Sequence[int],
-    body: Callable[..., Expr],
-    *,
-    over: Sequence[int] = (),
-    reducer: Reducer = "add",
-    order: Sequence[int] | None = None,
-    names: Sequence[str] = (),
-    dtype: DType | None = None,
-) -> Tensor:
-    """The tensor whose element `i` is `body(*i, *k)`, reduced over all `k` below `over`.
-
-    `body` gets int32 expressions and reads tensors with `Tensor.at`. An affine position tiles with a halo, one that
-    is looked up in constants tiles within a band, and one from the data needs its whole axis.
-    `order` is the result's storage order, and `names` are the loops' ids for `--tile`.
-    """
-    builder = current()
-    expr = body(*map(loop_index, range(len(shape) + len(over))))
-    dtype = dtype or expr.dtype
-    if prod(shape) == 0 or prod(over) == 0:
-        return full(shape, identity(reducer, expr.dtype).value if prod(shape) else 0, dtype)
-    bounds = None
-    if builder.exact_integers and is_integer(dtype) and reducer != "mul":
-        low, high = (end * (prod(over) if reducer == "add" else 1) for end in bounds_of(expr))
-        if value_range(dtype)[0] <= low and high <= value_range(dtype)[1]:
-            bounds, dtype = (low, high), narrowest(low, high)
-    output = builder.allocate(dtype, shape, order)
-    output.buffer.bounds = bounds
-    if over:
-        builder.accumulators.add(output.buffer)
-    result, term = (total(expr.dtype), expr) if over else (expr, None)
-    draft = Draft(builder.source, output, result, term, tuple(over), reducer, tuple(names))
-    return finish([draft], [output], foldable=not any(view.steps for view in draft.reads))[0]
-
-
-def finish(steps: Sequence[Step], outputs: Sequence[View], *, foldable: bool = True) -> list[Tensor]:
-    """Add `steps` to the graph or, if they read only constants, run them now."""
-    if not (foldable and all(buffer.is_constant for step in steps for buffer in reads_of(step))):
-        for step in steps:
-            current().add(step)
-        return [Tensor.of(view) for view in outputs]
-    if sum(view.size for view in outputs) > MAX_FOLDED_ELEMENTS:
-        raise ModelError(f"a constant is past the folding limit of {MAX_FOLDED_ELEMENTS:,} elements; make it smaller")
-    evaluator = Evaluator({})
-    evaluator.run(lower(steps))
-    return [constant(evaluator.array(view)) for view in outputs]
+from tilec.ir.graph import Reducer
 
 
 def reduce(x: Tensor, reducer: Reducer, axes: Sequence[int], *, keepdims: bool = True) -> Tensor:
@@ -119,9 +68,21 @@ def _factors(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, DType]:
     return a, b, floats.pop() if floats else widest if widest.itemsize >= 4 else INT32
 
 
-def convolve(x: Tensor, weights: Tensor, windows: Sequence[Window], *, groups: int = 1, fill: Scalar = 0) -> Tensor:
-    """Cross-correlate `x[N, C, ...]` with `weights[M, C / groups, ...]`. Integer weights may meet a float `x`."""
-    x, weights, dtype = _factors(x, weights)
+def convolve(
+    x: Tensor,
+    weights: Tensor,
+    windows: Sequence[Window],
+    *,
+    groups: int = 1,
+    fill: Scalar = 0,
+    dtype: DType | None = None,
+) -> Tensor:
+    """Cross-correlate `x[N, C, ...]` with `weights[M, C / groups, ...]`, accumulating in `dtype`.
+
+    Integer weights may meet a float `x`.
+    """
+    x, weights, usual = _factors(x, weights)
+    dtype = dtype or usual
     rank, (batch, channels), (filters, depth) = len(windows), x.shape[:2], weights.shape[:2]
     if groups < 1 or channels != depth * groups or filters % groups:
         raise ModelError(
@@ -171,11 +132,12 @@ def pool(x: Tensor, windows: Sequence[Window], reducer: Reducer, *, fill: Scalar
     )
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """NumPy's matrix product. An integer operand may meet a float one."""
+def matmul(a: Tensor, b: Tensor, *, dtype: DType | None = None) -> Tensor:
+    """NumPy's matrix product, accumulating in `dtype`. An integer operand may meet a float one."""
     if not (a.rank and b.rank) or a.shape[-1] != b.shape[-min(b.rank, 2)]:
         raise ModelError(f"shapes {a.shape} and {b.shape} cannot be multiplied; their inner extents must agree")
-    a, b, dtype = _factors(*_without_flattening_copy(a, b))
+    a, b, usual = _factors(*_without_flattening_copy(a, b))
+    dtype = dtype or usual
     left, right = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
     batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
     left, right = (_dense_along(x, axes).expand(batch + x.shape[-2:]) for x, axes in ((left, [-1]), (right, [-1, -2])))

@@ -19,9 +19,10 @@ import numpy as np
 from tilec.frontend.builder import current
 from tilec.frontend.drafts import views_in
 from tilec.frontend.primitives import compute
-from tilec.frontend.tensor import Tensor, constant, elementwise
+from tilec.frontend.reach import Reach
+from tilec.frontend.tensor import Tensor, broadcast_shape, constant, elementwise
 from tilec.ir.arithmetic import maximum, minimum, rint
-from tilec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, Array, DType, compute_type, value_range
+from tilec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType, compute_type, value_range
 from tilec.ir.expr import Expr, as_expr
 from tilec.ir.view import Shape, View
 
@@ -117,14 +118,18 @@ class Quantizable(Derived):
 
 
 class Dequantized(Quantizable):
-    """`(values - zero_point) * scale`, where the float32 scale and the int32 zero point broadcast to the values."""
+    """`(values - zero_point) * scale`, where the float32 scale and the zero point broadcast to the values.
 
-    def __init__(self, values: Tensor, scale: Tensor, zero_point: Tensor) -> None:
-        self.values = values
-        self.scale, self.zero_point = (_compact(part, values.rank) for part in (scale, zero_point.cast(INT32)))
+    The difference fits int32, unless the values are int64. A sum gives its `reach`, which its type does not tell.
+    """
+
+    def __init__(self, values: Tensor, scale: Tensor, zero_point: Tensor, reach: Reach | None = None) -> None:
+        self.values, self._reach = values, reach
+        wide = INT64 if values.dtype == INT64 else INT32
+        self.scale, self.zero_point = (_compact(part, values.rank) for part in (scale, zero_point.cast(wide)))
         # Built from expressions, as arithmetic on tensors would fold 8-bit weights into floats.
         offset, factor = (part.expand(values.shape).expr for part in (_negated(self.zero_point), self.scale))
-        real = (values.expr.cast(INT32) + offset).cast(FLOAT32) * factor
+        real = (values.expr.cast(wide) + offset).cast(FLOAT32) * factor
         super().__init__(Tensor(real, values.shape, FLOAT32, values._source.op_types), self._requantized)
 
     @property
@@ -142,8 +147,24 @@ class Dequantized(Quantizable):
 
     @property
     def centred(self) -> Tensor:
-        """`values - zero_point` as int32."""
-        return self.values.cast(INT32) + _negated(self.zero_point)
+        """`values - zero_point`."""
+        return self.values.cast(self.zero_point.dtype) + _negated(self.zero_point)
+
+    @property
+    def reach(self) -> Reach:
+        """What `centred` can hold."""
+        return self._reach or Reach.of(self.values) - Reach.of(self.zero_point)
+
+    def times(self, factor: float) -> Dequantized:
+        return Dequantized(self.values, self.scale * factor, self.zero_point, self._reach)
+
+    def plus_levels(self, bias: Tensor) -> Dequantized | None:
+        """With integers on its own scale added, or None if that might overflow."""
+        reach, wide = self.reach + Reach.of(bias), self.zero_point.dtype
+        if not reach.fits(wide):
+            return None
+        values = self.values.expand(broadcast_shape(self.shape, bias.shape))
+        return Dequantized(values, self.scale, self.zero_point - bias.cast(wide), reach)
 
     def holding(self, values: Tensor) -> Dequantized:
         """Other values on the same scale. Their rank may differ if there is only one scale."""
@@ -188,7 +209,7 @@ class Dequantized(Quantizable):
             part.reshape(()) if part.size == 1 else part.expand(self.shape).moved(shape, change)
             for part in (self.scale, self.zero_point)
         )
-        return Dequantized(self.values.moved(shape, change), scale, zero_point)
+        return Dequantized(self.values.moved(shape, change), scale, zero_point, self._reach and self._reach.overall())
 
     def shared(self) -> Tensor:
         return self.holding(self.values.stored()) if self.is_narrow else self.stored()

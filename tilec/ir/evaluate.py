@@ -37,7 +37,7 @@ class Evaluator:
 
     def __init__(self, memory: dict[Buffer, Array]) -> None:
         self.memory = memory
-        self._counters: dict[Counter, int] = {}
+        self.counters: dict[Counter, int] = {}
 
     def flat(self, buffer: Buffer) -> Array:
         if buffer.data is not None:
@@ -47,12 +47,12 @@ class Evaluator:
         return self.memory[buffer]
 
     def array(self, view: View) -> Array:
-        return view.array(self.flat(view.buffer), self._counters)
+        return view.array(self.flat(view.buffer), self.counters)
 
     def run(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if isinstance(node, Repeat):
-                for self._counters[node.counter] in range(node.counter.limit):  # noqa: B020
+                for self.counters[node.counter] in range(node.counter.limit):  # noqa: B020
                     if node.condition and not self.array(node.condition).item():
                         break
                     self.run(node.body)

@@ -255,6 +255,7 @@ class Graph:
     host_only: tuple[str, ...] = ()  # Why it cannot be emitted as C.
     notices: tuple[str, ...] = ()
     states: tuple[Buffer, ...] = ()  # Inputs that a run overwrites with their next values.
+    random_operators: tuple[str, ...] = ()  # Their draws have become constants.
 
     @cached_property
     def dag(self) -> nx.DiGraph[Node]:

@@ -9,6 +9,7 @@ from tilec.frontend.model_inputs import element_type
 from tilec.frontend.primitives import reduce, take
 from tilec.frontend.quantized import Dequantized, Quantizer, saturated
 from tilec.frontend.registry import op
+from tilec.frontend.saturation import notice_saturated_input
 from tilec.frontend.tensor import Tensor, constant, elementwise, full
 from tilec.ir.arithmetic import clamp, equal, maximum, minimum, where
 from tilec.ir.dtypes import FLOAT32, INT32, UINT8, DType, compute_type, is_float, is_integer, value_range
@@ -38,6 +39,7 @@ def quantize_linear(
     exact = exact if is_float(exact) else FLOAT32
     factor, zero = (spread(part, x, axis, block_size) for part in (scale, _zero(zero_point, dtype)))
     if exact == FLOAT32 and is_integer(dtype) and (quantizer := _static(factor, zero)):
+        notice_saturated_input(x, quantizer)
         return quantizer(x.cast(FLOAT32))
     steps = x.cast(exact) / factor.cast(exact)
     if is_float(dtype):
@@ -52,6 +54,10 @@ def quantize_linear(
 
 def _zero(zero_point: Tensor | None, dtype: DType) -> Tensor:
     return full((), 0, dtype) if zero_point is None else zero_point
+
+
+def _is_all_zero(x: Tensor) -> bool:
+    return x.is_constant and not x.value.any()
 
 
 def _static(scale: Tensor, zero_point: Tensor) -> Quantizer | None:
@@ -96,7 +102,8 @@ def dequantize_linear(
 ) -> Tensor:
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     factor, zero = (spread(part, x, axis, block_size) for part in (scale, _zero(zero_point, x.dtype)))
-    if is_integer(x.dtype) and dtype == FLOAT32 and value_range(x.dtype)[1] <= value_range(INT32)[1] and not block_size:
+    centres = is_integer(x.dtype) and (x.dtype.itemsize < 4 or (x.dtype == INT32 and _is_all_zero(zero)))
+    if centres and dtype == FLOAT32 and not block_size:
         return Dequantized(x.stored(), factor.cast(FLOAT32), zero)
     return ((x.cast(FLOAT32) - zero.cast(FLOAT32)) * factor.cast(FLOAT32)).cast(dtype)
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tilec.frontend.primitives import compute, pool, reduce
+from tilec.frontend.primitives import pool, reduce
 from tilec.frontend.quantized import Dequantized, Quantizable, Quantizer
+from tilec.frontend.reach import Reach
 from tilec.frontend.registry import Call, integer_form
 from tilec.frontend.tensor import Tensor, broadcast_shape, constant
-from tilec.ir.dtypes import FLOAT32, INT32, compute_type, value_range
+from tilec.ir.dtypes import FLOAT32, INT64
 from tilec.ops.padding import absorb_padding
 from tilec.ops.windows import Sliding
 
@@ -24,7 +25,7 @@ def _per_tensor(x: Tensor) -> Quantizer | None:
 
 
 def weighted_sum(terms: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
-    """A bias on an accumulator's scale is added as an integer. Otherwise each term gets one multiplier."""
+    """A bias on an accumulator's scale is added as an integer, if it fits. Otherwise each term gets one multiplier."""
     shape = broadcast_shape(*(term.shape for term in terms))
     parts = [_times(term, weight) for term, weight in zip(terms, weights)]
     if len(parts) == 2 and (y := _with_bias(*sorted(parts, key=lambda part: part.is_constant))) is not None:
@@ -43,7 +44,7 @@ def weighted_sum(terms: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
 def _times(x: Tensor, factor: float) -> Tensor:
     if factor == 1:
         return x
-    return Dequantized(x.values, x.scale * factor, x.zero_point) if isinstance(x, Dequantized) else x * factor
+    return x.times(factor) if isinstance(x, Dequantized) else x * factor
 
 
 def _with_bias(y: Tensor, bias: Tensor) -> Tensor | None:
@@ -51,7 +52,7 @@ def _with_bias(y: Tensor, bias: Tensor) -> Tensor | None:
         return None
     if y.is_narrow or not np.allclose(y.scale.value, bias.scale.value, rtol=_SAME_SCALE, atol=0):
         return None
-    return Dequantized(y.values.expand(broadcast_shape(y.shape, bias.shape)), y.scale, y.zero_point - bias.centred)
+    return y.plus_levels(bias.centred)
 
 
 @integer_form("Add", "Sub", "Sum", "Mean")
@@ -133,6 +134,10 @@ def pad(call: Call, x: Tensor, pads: Tensor | None = None, value: Tensor | None 
     return Quantizable(padded(x, fill), lambda quantizer: padded(quantizer(x), quantizer.levels(fill)))
 
 
+def _reach_of_sum(own: Quantizer, count: int) -> Reach:
+    return Reach(*(np.array((end - own.zero_point) * count, INT64) for end in (own.low, own.high)))
+
+
 @integer_form("AveragePool")
 def average_pool(call: Call, x: Tensor) -> Tensor | None:
     if not (isinstance(x, Dequantized) and (own := x.quantizer())):
@@ -141,14 +146,16 @@ def average_pool(call: Call, x: Tensor) -> Tensor | None:
     include_padding = attributes.pop("count_include_pad", False)
     sliding = Sliding(**attributes)
     values, windows = absorb_padding(x.values, sliding.windows(x.shape), own.zero_point)
-    total = pool(values, windows, "add", fill=own.zero_point, dtype=INT32)
+    count = prod(window.size for window in windows)
+    reach = _reach_of_sum(own, count)
+    total = pool(values, windows, "add", fill=own.zero_point, dtype=reach.accumulator)
     scale = own.scale / prod(sliding.tap_counts(x.shape, include_padding=include_padding))
-    return Dequantized(total, constant(scale, FLOAT32), constant(own.zero_point * prod(w.size for w in windows)))
+    return Dequantized(total, constant(scale, FLOAT32), constant(own.zero_point * count, INT64), reach)
 
 
 @integer_form("GlobalAveragePool", "ReduceMean", "ReduceSum")
 def mean(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor | None:
-    if not (isinstance(x, Dequantized) and (own := x.quantizer()) and 0 < x.size < 2**23):
+    if not (isinstance(x, Dequantized) and (own := _per_tensor(x))):
         return None
     given, op_type = call.keywords, call.node.op_type
     chosen = (
@@ -156,27 +163,9 @@ def mean(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor | None:
     )
     if not chosen and (given.get("noop_with_empty_axes") or op_type == "GlobalAveragePool"):
         return x
-    total = reduce(x.values.cast(INT32), "add", chosen or range(x.rank), keepdims=given.get("keepdims", True))
-    count = x.size // total.size
+    summed = chosen or range(x.rank)
+    count = prod(x.shape[x.axis(axis)] for axis in summed)
+    reach = _reach_of_sum(own, count)
+    total = reduce(x.values.cast(reach.accumulator), "add", summed, keepdims=given.get("keepdims", True))
     scale = own.scale if op_type == "ReduceSum" else own.scale / count
-    return Dequantized(total, constant(scale, FLOAT32), constant(own.zero_point * count))
-
-
-@integer_form("Softmax")
-def softmax(call: Call, x: Tensor) -> Tensor | None:
-    """The exponentials come from a table and are summed as integers, so no order of summation shows in the result."""
-    if not (isinstance(x, Dequantized) and (own := _per_tensor(x))):
-        return None
-    old = call.node.opset < 13
-    first = x.axis(call.keywords.get("axis", 1 if old else -1))
-    axes = range(first, x.rank if old else first + 1)
-
-    def levels(quantizer: Quantizer) -> Tensor:
-        one = value_range(INT32)[1] // prod(x.shape[axis] for axis in axes)
-        table = constant(np.rint(one * np.exp(-own.scale * np.arange(own.high - own.low + 1))), INT32)
-        distance = reduce(x.values.cast(compute_type(own.dtype)), "max", axes).cast(INT32) - x.values.cast(INT32)
-        weights = compute(x.shape, lambda *index: table.at(distance.at(*index)), order=x.order)
-        factor = 1 / quantizer.scale / reduce(weights, "add", axes).cast(FLOAT32)
-        return quantizer.rounded(weights.cast(FLOAT32) * factor, 1 / quantizer.scale)
-
-    return Quantizable(call.standard(x), levels)
+    return Dequantized(total, constant(scale, FLOAT32), constant(own.zero_point * count, INT64), reach)

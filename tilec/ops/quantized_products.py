@@ -1,16 +1,17 @@
-"""Convolutions and matrix products on 8-bit operands, with int32 accumulators.
+"""Convolutions and matrix products on 8-bit operands, summed in int32 where that is proven to fit, else in int64.
 
 The zero points stay out of the inner loop: `sum((x - zx) * w)` is `sum(x * w) - zx * sum(w)`, and for constant weights
 the second term joins the bias.
 """
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 from tilec.frontend.primitives import Window, channels_last, convolve, flip, matmul, reduce
 from tilec.frontend.quantized import BYTES, Dequantized, Quantizable, Quantizer
+from tilec.frontend.reach import Reach
 from tilec.frontend.registry import Call, integer_form, op
-from tilec.frontend.tensor import Tensor, full
+from tilec.frontend.tensor import Tensor, broadcast_shape, full
 from tilec.ir.dtypes import FLOAT32, INT8, INT16, INT32, compute_type, narrowest
 from tilec.ir.errors import ModelError
 from tilec.ops.conv import Transposed, per_channel
@@ -43,39 +44,36 @@ def _bytes(x: Dequantized) -> tuple[Tensor, Tensor]:
     return x.values.cast(compute_type(x.values.dtype)), x.zero_point
 
 
-def _accumulator(total: Tensor, scale: Tensor, offset: Tensor) -> Dequantized:
-    return Dequantized(total.cast(INT32), scale, offset)
+def _reach_of_sums(weights: Dequantized, summed: Sequence[int], data: Dequantized) -> Reach:
+    return (weights.reach * data.reach.overall()).summed(weights.shape, summed)
 
 
 def quantized_conv(x: Tensor, w: Dequantized, windows: Sequence[Window], groups: int) -> Tensor:
     """`x` is a float tensor, or dequantised with one scale."""
-
-    def by_filter(part: Tensor) -> Tensor:
-        return part.reshape((1, -1, *[1] * len(windows)))
-
+    by_filter, taps = (1, -1, *[1] * len(windows)), range(1, w.rank)
     weights, weight_zero = _bytes(w)
     if not _is_zero(weight_zero) and w.shape[1] == 1:  # Depthwise: few weights, but a window sum for every output.
         weights, weight_zero = w.centred.cast(INT16), full((), 0, INT32)
-    data, fill = x, 0
+    data, fill, dtype = x, 0, x.dtype
     if isinstance(x, Dequantized):
+        reach = _reach_of_sums(w, taps, x).reshape(by_filter)
+        dtype = reach.accumulator
         data, zero = x.values.cast(compute_type(x.values.dtype)), x.zero_point.reshape(())
         fill = zero.item() if zero.is_constant else 0
         if not zero.is_constant:
             data, windows = _padded_for(data, windows, zero)
     data, windows = absorb_padding(data, windows, fill)
-    total = convolve(data, weights, windows, groups=groups, fill=fill)
-    total = total.cast(INT32) if isinstance(x, Dequantized) else total
+    total = convolve(data, weights, windows, groups=groups, fill=fill, dtype=dtype).cast(dtype)
     if not _is_zero(weight_zero):
-        sums = convolve(data, full((groups, *w.shape[1:]), 1, INT8), windows, groups=groups, fill=fill).cast(
-            total.dtype
-        )
+        ones = full((groups, *w.shape[1:]), 1, INT8)
+        sums = convolve(data, ones, windows, groups=groups, fill=fill, dtype=dtype).cast(dtype)
         grouped = (total.shape[0], groups, -1, *total.shape[2:])
-        zeros = by_filter(weight_zero).cast(total.dtype).expand(total.shape).reshape(grouped)
+        zeros = weight_zero.reshape(by_filter).cast(dtype).expand(total.shape).reshape(grouped)
         total = (total.reshape(grouped) - zeros * sums.unsqueeze(2)).reshape(total.shape)
     if not isinstance(x, Dequantized):
-        return total * by_filter(w.scale)
-    offset = zero * by_filter(reduce(w.centred, "add", range(1, w.rank)))
-    return _accumulator(total, x.scale.reshape(()) * by_filter(w.scale), offset)
+        return total * w.scale.reshape(by_filter)
+    offset = zero.cast(dtype) * reduce(w.centred.cast(dtype), "add", taps).reshape(by_filter)
+    return Dequantized(total, x.scale.reshape(()) * w.scale.reshape(by_filter), offset, reach)
 
 
 def _padded_for(x: Tensor, windows: Sequence[Window], value: Tensor) -> tuple[Tensor, list[Window]]:
@@ -97,12 +95,7 @@ def quantized_matmul(a: Tensor, b: Tensor) -> Tensor | None:
     rows = left if isinstance(left, Dequantized) and _factors_out(left, [-1]) else None
     columns = right if isinstance(right, Dequantized) and _factors_out(right, [-2]) else None
     if rows is not None and columns is not None:
-        (first, first_zero), (second, second_zero) = _bytes(rows), _bytes(columns)
-        total = matmul(first, second).cast(INT32)
-        offset = first_zero * reduce(columns.centred, "add", [-2])
-        if not _is_zero(second_zero):
-            total = total - second_zero * reduce(first.cast(INT32), "add", [-1])
-        y: Tensor = _accumulator(total, rows.scale * columns.scale, offset)
+        y: Tensor = _integer_matmul(rows, columns)
     elif columns is not None and columns.is_constant and left.dtype == FLOAT32:
         weights, zero = _bytes(columns)
         y = matmul(left, weights)
@@ -114,6 +107,16 @@ def quantized_matmul(a: Tensor, b: Tensor) -> Tensor | None:
     else:
         return None
     return y.reshape(y.shape[:-2] + a.shape[-2:-1] + (b.shape[-1:] if b.rank > 1 else ()))
+
+
+def _integer_matmul(rows: Dequantized, columns: Dequantized) -> Dequantized:
+    reach = _reach_of_sums(rows, [-1], columns) if rows.is_constant else _reach_of_sums(columns, [-2], rows)
+    (first, first_zero), (second, second_zero), dtype = _bytes(rows), _bytes(columns), reach.accumulator
+    total = matmul(first, second, dtype=dtype).cast(dtype)
+    offset = first_zero.cast(dtype) * reduce(columns.centred.cast(dtype), "add", [-2])
+    if not _is_zero(second_zero):
+        total = total - second_zero.cast(dtype) * reduce(first.cast(dtype), "add", [-1])
+    return Dequantized(total, rows.scale * columns.scale, offset, reach)
 
 
 def _plus_bias(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -192,13 +195,18 @@ def _product(a: Dequantized, b: Dequantized) -> Dequantized:
     return y
 
 
-def _with_integer_bias(y: Any, bias: Tensor | None) -> Dequantized:
-    return Dequantized(y.values, y.scale, y.zero_point if bias is None else y.zero_point - bias.cast(INT32))
+def _with_integer_bias(y: Dequantized, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return y
+    if (exact := y.plus_levels(bias.cast(INT32))) is not None:
+        return exact
+    levels = bias.cast(INT32).expand(broadcast_shape(bias.shape, y.scale.shape))
+    return _plus_bias(y, Dequantized(levels, y.scale, full((), 0, INT32)))
 
 
 @op("MatMulInteger", since=10)
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    return _product(_operand(a, None, a_zero, -2), _operand(b, None, b_zero, -1)).centred
+    return _product(_operand(a, None, a_zero, -2), _operand(b, None, b_zero, -1)).centred.cast(INT32)
 
 
 @op("QLinearMatMul", since=10, limits="int8 and uint8 operands")
@@ -249,7 +257,7 @@ def conv_integer(
 ) -> Tensor:
     windows = Sliding(kernel_shape, strides, dilations, pads, auto_pad).windows(x.shape, w.shape)
     y = quantized_conv(_operand(x, None, x_zero, None), _operand(w, None, w_zero, 0), windows, group)
-    return _with_integer_bias(y, None).centred
+    return cast(Dequantized, y).centred.cast(INT32)
 
 
 @op("QLinearConv", since=10)
@@ -273,4 +281,5 @@ def qlinear_conv(
 ) -> Tensor:
     windows = Sliding(kernel_shape, strides, dilations, pads, auto_pad).windows(x.shape, w.shape)
     y = quantized_conv(_operand(x, x_scale, x_zero, None), _operand(w, w_scale, w_zero, 0), windows, group)
-    return quantize_linear(_with_integer_bias(y, None if bias is None else per_channel(bias, y)), scale, zero)
+    levels = None if bias is None else per_channel(bias, y)
+    return quantize_linear(_with_integer_bias(cast(Dequantized, y), levels), scale, zero)

@@ -22,7 +22,7 @@ def _generator(shape: Sequence[int], seed: float | None) -> np.random.RandomStat
     """NumPy never changes this generator's stream. Nodes without a seed differ by their names."""
     check_foldable(shape)
     source = current().source
-    current().notice(f"{source.op_types[0]} draws its values while planning, so every run gets the same")
+    current().random_operators.append(source.op_types[0])
     if seed is not None and float(seed).is_integer():
         return np.random.RandomState(int(seed) % 2**32)
     return np.random.RandomState(zlib.crc32(repr(source.output_name if seed is None else seed).encode()))

@@ -1,0 +1,132 @@
+"""Makes a Nest from a function of its loops' indices.
+
+Adding n floats one by one drifts by up to n roundings, so a long sum is taken in blocks. With blocks of 224,
+
+    mean[c] = sum of x[c, k] for k < 50,176
+
+becomes `part[p, c] = sum of x[c, 224 * p + k]`, and then the sum of the 224 parts.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from math import prod
+
+from tilec.frontend.builder import current
+from tilec.frontend.drafts import Draft, Step, reads_of
+from tilec.frontend.lower import default_names, lower
+from tilec.frontend.tensor import Tensor, bounds_of, constant, full
+from tilec.ir.dtypes import FLOAT32, DType, is_integer, narrowest, value_range
+from tilec.ir.errors import ModelError
+from tilec.ir.evaluate import Evaluator
+from tilec.ir.expr import Expr
+from tilec.ir.graph import Reducer, identity, loop_index, total
+from tilec.ir.limits import MAX_FOLDED_ELEMENTS
+from tilec.ir.view import View
+
+# The most terms that are added in one go. A product's parts can outgrow its operands, so it is cut less readily.
+_LONGEST_SUM, _LONGEST_PRODUCT = 1024, 8192
+_BLOCKS_PER_LONGEST = 4
+
+
+def compute(
+    shape: Sequence[int],
+    body: Callable[..., Expr],
+    *,
+    over: Sequence[int] = (),
+    reducer: Reducer = "add",
+    order: Sequence[int] | None = None,
+    names: Sequence[str] = (),
+    dtype: DType | None = None,
+) -> Tensor:
+    """The tensor whose element `i` is `body(*i, *k)`, reduced over all `k` below `over`.
+
+    `body` gets int32 expressions and reads tensors with `Tensor.at`. An affine position tiles with a halo, one that
+    is looked up in constants tiles within a band, and one from the data needs its whole axis.
+    `order` is the result's storage order, and `names` are the loops' ids for `--tile`.
+    """
+    builder = current()
+    expr = body(*map(loop_index, range(len(shape) + len(over))))
+    dtype = dtype or expr.dtype
+    if prod(shape) == 0 or prod(over) == 0:
+        return full(shape, identity(reducer, expr.dtype).value if prod(shape) else 0, dtype)
+    longest = _LONGEST_PRODUCT if _is_product(expr) else _LONGEST_SUM
+    if reducer == "add" and expr.dtype == FLOAT32 and prod(over) > longest:
+        order, names = order or range(len(shape)), names or default_names(len(shape), len(over))
+        return _in_blocks(shape, body, over, order, names, longest // _BLOCKS_PER_LONGEST).retyped(dtype)
+    bounds = None
+    if builder.exact_integers and is_integer(dtype) and reducer != "mul":
+        low, high = (end * (prod(over) if reducer == "add" else 1) for end in bounds_of(expr))
+        if value_range(dtype)[0] <= low and high <= value_range(dtype)[1]:
+            bounds, dtype = (low, high), narrowest(low, high)
+    output = builder.allocate(dtype, shape, order)
+    output.buffer.bounds = bounds
+    if over:
+        builder.accumulators.add(output.buffer)
+    result, term = (total(expr.dtype), expr) if over else (expr, None)
+    draft = Draft(builder.source, output, result, term, tuple(over), reducer, tuple(names))
+    return finish([draft], [output], foldable=not any(view.steps for view in draft.reads))[0]
+
+
+def finish(steps: Sequence[Step], outputs: Sequence[View], *, foldable: bool = True) -> list[Tensor]:
+    """Add `steps` to the graph or, if they read only constants, run them now."""
+    if not (foldable and all(buffer.is_constant for step in steps for buffer in reads_of(step))):
+        for step in steps:
+            current().add(step)
+        return [Tensor.of(view) for view in outputs]
+    if sum(view.size for view in outputs) > MAX_FOLDED_ELEMENTS:
+        raise ModelError(f"a constant is past the folding limit of {MAX_FOLDED_ELEMENTS:,} elements; make it smaller")
+    evaluator = Evaluator({})
+    evaluator.run(lower(steps))
+    return [constant(evaluator.array(view)) for view in outputs]
+
+
+def _is_product(term: Expr) -> bool:
+    return term.op == "mul" and len(term.find("at")) > 1
+
+
+def _in_blocks(
+    shape: Sequence[int],
+    body: Callable[..., Expr],
+    over: Sequence[int],
+    order: Sequence[int],
+    names: Sequence[str],
+    block_terms: int,
+) -> Tensor:
+    """The reduction loop `cut` is split: the loops before it join the blocks' loop, and those after it stay whole."""
+    rank = len(shape)
+    cut = next(loop for loop in range(len(over)) if prod(over[loop + 1 :]) <= block_terms)
+    before, after = over[:cut], over[cut + 1 :]
+    most = block_terms // prod(after)
+    fewest = -(-over[cut] // most)
+    size = over[cut] // next((count for count in range(fewest, 2 * fewest) if over[cut] % count == 0), fewest)
+    blocks, left = divmod(over[cut], size)
+
+    def term(*index: Expr) -> Expr:
+        outer, block, place, (step, *inner) = index[:cut], index[cut], index[cut + 1 :][:rank], index[cut + 1 + rank :]
+        return body(*place, *outer, block * size + step, *inner)
+
+    def last_term(*index: Expr) -> Expr:
+        return body(*index[: rank + cut], index[rank + cut] + blocks * size, *index[rank + cut + 1 :])
+
+    parts = compute(
+        (*before, blocks, *shape),
+        term,
+        over=(size, *after),
+        order=(*range(cut + 1), *(cut + 1 + axis for axis in order)),
+        names=(*names[rank : rank + cut], "part", *names[:rank], *names[rank + cut :]),
+    )
+    with _named_total():
+        result = compute(shape, lambda *i: parts.at(*i[rank:], *i[:rank]), over=(*before, blocks), order=order)
+        return result + compute(shape, last_term, over=(*before, left, *after), order=order) if left else result
+
+
+@contextmanager
+def _named_total() -> Iterator[None]:
+    """The further layers get ids of their own, so that `conv3` stays the model's third Conv."""
+    builder, source = current(), current().source
+    builder.source = replace(source, op_types=tuple(dict.fromkeys(("Total", *source.op_types))))
+    try:
+        yield
+    finally:
+        builder.source = source
