@@ -67,4 +67,5 @@ def check_batch(
         if not verdicts[-1].passed:
             return replace(verdicts[-1], oracle=f"{verdicts[-1].oracle} on sample {number}")
     worst = max(verdicts, key=lambda verdict: verdict.largest_error)
-    return replace(worst, oracle=f"{worst.oracle} on {len(numbers)} of {count:,} samples")
+    steps = max((verdict.largest_steps for verdict in verdicts if verdict.largest_steps is not None), default=None)
+    return replace(worst, oracle=f"{worst.oracle} on {len(numbers)} of {count:,} samples", largest_steps=steps)

@@ -101,7 +101,7 @@ def run(
             from tilec.check import check as checked
 
             show("checking")
-            verdict = checked(planned, inputs, planned.execute(inputs, strict=True).outputs)
+            verdict = checked(planned, inputs, done.outputs)
         shown = planned.specialised(inputs) if profile else planned
         seconds = shown.profile(inputs) if profile else None
     notify(planned.notices)

@@ -59,10 +59,18 @@ def print_run(
     say(f"Host    {taken} measured{batch}; {run.dma_bytes:,} DMA bytes counted")
     say(f"Chip    {summary['cycles']:,} cycles predicted: {summary['milliseconds']:.3g} ms on {summary['target']}")
     if verdict:
-        outcome = "passed" if verdict.passed else "FAILED"
-        say(f"Check   {outcome} against {verdict.oracle}; largest error {verdict.largest_error:.3g}")
-        if verdict.first_difference:
-            say(f"        The first to differ is {verdict.first_difference}")
+        _print_verdict(verdict)
+
+
+def _print_verdict(verdict: "Verdict") -> None:
+    outcome, steps = f"{'passed' if verdict.passed else 'FAILED'} against {verdict.oracle}", verdict.largest_steps
+    if steps is None:
+        say(f"Check   {outcome}; largest error {verdict.largest_error:.3g}")
+    else:
+        say(f"Check   {outcome}; at most {steps:,} step{'s' * (steps != 1)} off at any quantiser")
+        say(f"        End to end, where ties add up, the largest difference is {verdict.largest_error:.3g}")
+    if verdict.first_difference:
+        say(f"        The first to differ is {verdict.first_difference}")
 
 
 def _print_profile(plan: Plan, profile: list[float]) -> None:

@@ -17,6 +17,7 @@ from tilec.host.workspace import Workspace, arena, machine
 from tilec.ir.dtypes import INT64, Array
 from tilec.ir.expr import Expr, const
 from tilec.ir.schedule import Memory, Schedule
+from tilec.ir.view import Buffer
 from tilec.kernels.host import host_kernel
 from tilec.kernels.host.forms import host_form
 from tilec.kernels.images import image_size, write_constants
@@ -84,6 +85,21 @@ class Executor:
             seconds = perf_counter() - start
         dma_bytes, dma_commands, l3_bytes = space.registers[Register.DMA_BYTES : Register.DMA_LIMIT].tolist()
         return Run(space.read(), dma_bytes, dma_commands, l3_bytes, seconds)
+
+    def run_by_stage(
+        self, inputs: Mapping[str, Any], after_stage: Callable[[Callable[[Buffer], Array]], None]
+    ) -> dict[str, Any]:
+        """A checked run. `after_stage` gets a function that gives a buffer's elements as they then are."""
+        space = self._workspace(check=True)
+
+        def elements(buffer: Buffer) -> Array:
+            home = self._schedule.homes[buffer]
+            return space.arenas[home.memory][home.offset : home.offset + buffer.nbytes].view(buffer.dtype)
+
+        space.write(inputs)
+        with space.setting(Register.STOPS_AT_STAGES, 1):
+            space.walk(lambda status: after_stage(elements) if status == Status.STAGE_DONE else None)
+        return space.read()
 
     def run_batch(self, inputs: Mapping[str, Any], *, threads: int = 1, progress: BatchProgress | None = None) -> Run:
         """The counters are sums over all samples."""

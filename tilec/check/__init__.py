@@ -1,0 +1,124 @@
+"""`tilec run --check`: judges a run and, on a mismatch, finds the first layer that differs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilec.api import Plan
+from tilec.check.oracle import (
+    NoOracleError,
+    ask_onnxruntime,
+    has_hidden_quantizers,
+    quantized_names,
+    with_quantizers_inlined,
+)
+from tilec.check.stages import follow_stages
+from tilec.check.tensors import float_results, function_error, layer_of, probe
+from tilec.check.tolerance import Difference, difference
+from tilec.host.executor import Executor
+from tilec.ir.dtypes import FLOAT32, DType, float_info, is_float
+from tilec.ir.errors import FitError, TilecError
+from tilec.ir.evaluate import evaluate
+from tilec.ir.graph import layers
+from tilec.planner.planning import plan_graph
+
+
+@dataclass(frozen=True)
+class Verdict:
+    oracle: str
+    passed: bool
+    largest_error: float  # At the outputs. It does not decide on a quantised model.
+    first_difference: str | None = None
+    largest_steps: int | None = None  # At any quantiser, if the model was judged there.
+
+
+def check(plan: Plan, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Verdict:
+    """`outputs` are those of a run of `plan` on `inputs`."""
+    return _Check(plan.specialised(inputs), inputs, outputs).verdict()
+
+
+def compare(got: Any, expected: Any) -> tuple[float, bool]:
+    """The largest difference, and whether it is within the tolerance."""
+    found = difference(got, expected)
+    return found.largest, found.close
+
+
+class _Check:
+    def __init__(self, plan: Plan, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
+        self._plan, self._inputs, self._outputs = plan, inputs, outputs
+        self._model, self._precision = with_quantizers_inlined(plan.model.proto), _precision(plan)
+        self._quantized = bool(quantized_names(self._model)) or has_hidden_quantizers(self._model)
+
+    def verdict(self) -> Verdict:
+        try:
+            expected = ask_onnxruntime(self._model, self._plan.graph, self._inputs)
+            return self._at_quantizers(expected) if self._quantized else self._at_outputs(expected)
+        except NoOracleError as reason:
+            return self._by_evaluator(f"the untiled NumPy evaluator ({reason})")
+
+    def _at_quantizers(self, expected: Mapping[str, Any]) -> Verdict:
+        probed = probe(self._plan, self._model, self._inputs, self._precision)
+        culprit = self._wrong_stage()
+        if not culprit and probed.first_wrong:
+            culprit = self._wrong_tensor() or layer_of(self._plan, self._model, probed.first_wrong)
+        if not culprit and self._wrong_output(probed.outputs):
+            # Either a float sum has tipped a tie, or the probes have changed how the model is lowered.
+            culprit = self._wrong_output(probed.outputs, got=evaluate(self._plan.graph, self._inputs))
+        return Verdict("onnxruntime", not culprit, self._largest_error(expected), culprit, probed.largest_steps)
+
+    def _at_outputs(self, expected: Mapping[str, Any]) -> Verdict:
+        culprit = self._wrong_output(self._plan.execute(self._inputs, strict=True).outputs) and self._wrong_stage()
+        if not culprit and self._wrong_output(expected):
+            # Where only the oracle's own error can excuse an output, every inner tensor has to agree too.
+            beyond_excuse = self._wrong_output(expected, slack=function_error(self._plan.graph))
+            culprit = (beyond_excuse and self._wrong_stage()) or self._wrong_tensor() or beyond_excuse
+        return Verdict("onnxruntime", not culprit, self._largest_error(expected), culprit)
+
+    def _by_evaluator(self, oracle: str) -> Verdict:
+        expected = evaluate(self._plan.graph, self._inputs)
+        culprit = self._wrong_stage() or (None if self._quantized else self._wrong_output(expected))
+        return Verdict(oracle, not culprit, self._largest_error(expected), culprit)
+
+    def _differences(self, got: Mapping[str, Any], expected: Mapping[str, Any], slack: float) -> dict[str, Difference]:
+        def allowed(value: Any) -> float:
+            return slack if is_float(getattr(value, "dtype", FLOAT32)) else 0
+
+        return {name: difference(got[name], expected[name], allowed(got[name]), self._precision) for name in got}
+
+    def _largest_error(self, expected: Mapping[str, Any]) -> float:
+        return max((item.largest for item in self._differences(self._outputs, expected, 0).values()), default=0.0)
+
+    def _wrong_output(
+        self, expected: Mapping[str, Any], *, got: Mapping[str, Any] | None = None, slack: float = 0
+    ) -> str | None:
+        found = self._differences(got or self._outputs, expected, slack)
+        return next((f"the output {name!r}" for name, item in found.items() if not item.close), None)
+
+    def _wrong_stage(self) -> str | None:
+        plan = self._plan
+        followed = follow_stages(plan.schedule, plan.executor, self._inputs, self._precision)
+        if (stage := followed.first_wrong) is None:
+            return self._wrong_output(followed.outputs)
+        calls = stage.calls
+        if len(calls) > 1:  # What fused layers hand on is never stored, so they are tried apart.
+            with suppress(FitError):
+                settings = replace(plan.request.settings, fuse=False, l2_bytes=None, l3_bytes=0)
+                apart = plan_graph(plan.graph, settings).schedule
+                alone = follow_stages(apart, Executor(apart), self._inputs, self._precision).first_wrong
+                calls = [call for call in calls if alone and call.layer is alone.calls[0].layer] or calls
+        return f"layer {'+'.join(call.name for call in calls)} ({calls[-1].layer.source.output_name!r})"
+
+    def _wrong_tensor(self) -> str | None:
+        inner = float_results(self._plan, self._model)
+        with suppress(TilecError, NoOracleError):  # Not every inner value can be an output.
+            if name := probe(self._plan, self._model, self._inputs, self._precision, inner).first_wrong:
+                return layer_of(self._plan, self._model, name)
+        return None
+
+
+def _precision(plan: Plan) -> DType:
+    """A model that stores 16-bit floats anywhere is no more precise than they are."""
+    stored = {operand.dtype for layer in layers(plan.graph.nodes) for operand in layer.outputs}
+    halves = [dtype for dtype in stored if is_float(dtype) and dtype.itemsize == 2]
+    return max(halves, key=lambda dtype: float(float_info(dtype).eps), default=FLOAT32)

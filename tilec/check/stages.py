@@ -1,0 +1,86 @@
+"""Is the schedule equal to the untiled evaluator?
+
+The host stops after each stage. The evaluator computes that stage's layers from the values that the host has produced
+so far, so no difference is handed on, and the first stage that differs is the wrong one.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from tilec.check.tolerance import difference, largest_finite
+from tilec.host.executor import Executor
+from tilec.ir.dtypes import FLOAT64, Array, DType, is_float
+from tilec.ir.evaluate import Evaluator
+from tilec.ir.expr import Expr
+from tilec.ir.graph import Layer, Nest
+from tilec.ir.ports import input_arrays
+from tilec.ir.scalar_ops import LIBM
+from tilec.ir.schedule import Rerun, Schedule, Stage
+from tilec.ir.view import Buffer
+
+_CANCELLATION = 1e-5  # Of a float sum's largest term: what another order leaves of terms that cancel.
+
+
+@dataclass(frozen=True)
+class Followed:
+    outputs: dict[str, Any]
+    first_wrong: Stage | None
+
+
+def follow_stages(schedule: Schedule, executor: Executor, inputs: Mapping[str, Any], precision: DType) -> Followed:
+    evaluator = Evaluator({port.buffer: array.flatten() for port, array in input_arrays(schedule.graph, inputs)})
+    stages, wrong = _as_executed(schedule.body, evaluator), []
+
+    def compare(on_host: Callable[[Buffer], Array]) -> None:
+        if wrong:
+            return
+        stage = next(stages)
+        layers = [call.layer for call in stage.calls]
+        cancelled = max(_largest_term(layer, evaluator) for layer in layers) * _CANCELLATION
+        evaluator.run(layers)
+        for view in (operand.view for operand in layers[-1].outputs):
+            got, expected = view.array(on_host(view.buffer), evaluator.counters), evaluator.array(view)
+            slack = cancelled if is_float(got.dtype) else any(map(_may_round_otherwise, layers))
+            if not difference(got, expected, slack, precision).close:
+                wrong.append(stage)
+            expected[...] = got
+
+    return Followed(executor.run_by_stage(inputs, compare), wrong[0] if wrong else None)
+
+
+def _as_executed(items: Sequence[Stage | Rerun], evaluator: Evaluator) -> Iterator[Stage]:
+    for item in items:
+        if isinstance(item, Stage):
+            yield item
+            continue
+        for evaluator.counters[item.counter] in range(item.counter.limit):  # noqa: B020
+            if item.condition and not evaluator.flat(item.condition.buffer).any():
+                break
+            yield from _as_executed(item.body, evaluator)
+
+
+def _float_sum_term(layer: Layer) -> Expr | None:
+    if isinstance(layer, Nest) and layer.term is not None and layer.reducer in ("add", "mul"):
+        return layer.term if is_float(layer.term.dtype) else None
+    return None
+
+
+def _may_round_otherwise(layer: Layer) -> bool:
+    """Float sums depend on their order, and exp and its kin on their library. Either can tip a quantiser's tie."""
+    return _float_sum_term(layer) is not None or calls_library(layer)
+
+
+def calls_library(layer: Layer) -> bool:
+    if not isinstance(layer, Nest):
+        return False
+    return any(part.op in LIBM for expr in (layer.result, layer.term) if expr is not None for part in expr.walk())
+
+
+def _largest_term(layer: Layer, evaluator: Evaluator) -> float:
+    """Of a plain float sum, or a sum of products; else 0."""
+    if (term := _float_sum_term(layer)) is None or any(part.op not in ("input", "cast", "mul") for part in term.walk()):
+        return 0
+    factors = (evaluator.array(layer.inputs[part.value].view) for part in term.find("input"))
+    return prod(largest_finite(factor.astype(FLOAT64)) for factor in factors)
