@@ -42,6 +42,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "backend":
         return import_module("tilec.backend")
+    if name == "op":  # The later declaration wins, so the built-in ones must come before the user's.
+        import_module("tilec.ops")
     if name not in _HOMES:
         raise AttributeError(f"module 'tilec' has no attribute {name!r}")
     return getattr(import_module(f"tilec.{_HOMES[name]}"), name)

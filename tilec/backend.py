@@ -11,6 +11,7 @@ import onnx
 from onnx.backend import base
 
 import tilec
+import tilec.ops  # `survey` looks operators up before any plan is made.
 from tilec.frontend.model_inputs import input_names
 from tilec.frontend.protos import tensor_array
 from tilec.frontend.survey import refuse_unsupported, survey
