@@ -1,6 +1,8 @@
 """Threads, batches, the profile, Ctrl-C and the kernel cache."""
 
+import ctypes
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numba
 import numpy as np
 import onnx
 import pytest
@@ -16,7 +19,7 @@ import pytest
 import tilec
 from tests.command import refusal, tilec_command
 from tests.models import inverted_residual, model, two_convs
-from tilec.host import program
+from tilec.host import cache, program
 from tilec.host.executor import Executor
 from tilec.host.opcodes import Board
 from tilec.ir.errors import IndexRangeError, ScheduleError, TilecError
@@ -217,6 +220,55 @@ def test_the_cache_survives_races_and_damage_and_knows_the_vector_form(tmp_path)
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     (tmp_path / "file").touch()
     assert compilations(tmp_path / "file" / "cache") == [2]
+
+
+def test_a_disk_that_fills_up_is_done_without(tmp_path):
+    def limit_file_size():  # To less than machine code takes, in the temporary folder too.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    environment = os.environ | {"TILEC_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-B", "-c", RUN], env=environment, preexec_fn=limit_file_size)
+    assert int(printed) == 2 and not list(tmp_path.iterdir())
+
+
+SEVEN = """\
+@numba.cfunc("int64()", cache=IS_CACHED)
+def entry():
+    return 7
+meanwhile()
+"""
+
+
+def test_the_slower_of_two_compilations_leaves_the_entry_of_the_quicker_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEC_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "numba"))
+    before, published = cache.compilations, []
+
+    def seven(meanwhile=lambda: None):
+        return cache.cached_entry(SEVEN, "", {"meanwhile": meanwhile}).ctypes()
+
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.glob("cache/[!.]*/**/*") if path.is_file()}
+
+    def overtake():
+        assert not contents() and seven() == 7
+        published.append(contents())
+
+    assert seven(overtake) == seven() == 7
+    assert published == [contents()] and cache.compilations == before + 2
+    assert len(list(tmp_path.glob("*/*"))) == 1
+
+
+def test_ctrl_c_is_not_lost_in_a_call_back_from_the_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEC_CACHE_DIR", str(tmp_path))
+    call_back = ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))  # It drops any exception.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            cache.cached_entry(SEVEN, "", {"meanwhile": call_back})
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def test_help_imports_neither_numba_nor_the_solver():

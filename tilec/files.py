@@ -1,10 +1,13 @@
 """Reading users' files with clear errors, and writing them whole or not at all."""
 
 import os
+import re
+import shutil
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, TypeVar
@@ -18,6 +21,7 @@ from tilec.ir.errors import TilecError
 
 Record = TypeVar("Record", bound=BaseModel)
 MAX_TEXT_BYTES = 64 << 20
+_DRAFT_PREFIX = ".tilec-draft-"
 
 
 def read_text(path: Path) -> str:
@@ -80,19 +84,73 @@ def write_text(path: Path, text: str) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete."""
-    final = path.resolve()
-    draft = final.parent / f".{final.name[:64]}.{uuid4().hex}"
     try:
         if path.exists() and not path.is_file() and not path.is_dir():  # Such as /dev/stdout, which must stay.
             with path.open("wb") as file:
                 yield file
             return
-        final.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        final = Path(os.path.realpath(path))
+        with draft_of(final) as draft:
             with draft.open("wb") as file:
                 yield file
-            os.replace(draft, final)  # noqa: PTH105
-        finally:
-            draft.unlink(missing_ok=True)
+            draft.replace(final)
     except OSError as error:
-        raise TilecError(f"{path} cannot be written: {error.strerror}; choose another place") from None
+        raise unwritable(path, error) from None
+
+
+def unwritable(path: Path, error: OSError) -> TilecError:
+    return TilecError(f"{path} cannot be written: {error.strerror}; choose another place")
+
+
+@contextmanager
+def draft_of(final: Path) -> Iterator[Path]:
+    """Where to make the file or folder that is then renamed to `final`. What is left there is removed.
+
+    It lies in a hidden folder that this process keeps locked, which tells it from that of a process that was killed.
+    """
+    final.parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned_drafts(final)
+    while True:
+        hidden = final.parent / f"{_DRAFT_PREFIX}{uuid4().hex}"
+        hidden.mkdir()
+        try:
+            with _claiming(hidden, without_locks=True) as claimed:
+                if claimed:  # If not, another process came before the lock, and took it for abandoned.
+                    yield hidden / final.name
+                    return
+        finally:
+            shutil.rmtree(hidden, ignore_errors=True)
+
+
+def remove_abandoned_drafts(final: Path) -> None:
+    """All of them in the folder of `final`."""
+    released = re.compile(rf"\.{re.escape(final.name[:64])}\.[0-9a-f]{{32}}")  # The drafts of tilec 0.1.0 are files.
+    with suppress(OSError):
+        for name in os.listdir(final.parent):  # noqa: PTH208 (a Path for each entry is slow in a large folder)
+            if name.startswith(_DRAFT_PREFIX):
+                with _claiming(final.parent / name, without_locks=False) as claimed:
+                    if claimed:
+                        shutil.rmtree(final.parent / name, ignore_errors=True)
+            elif released.fullmatch(name):
+                (final.parent / name).unlink()
+
+
+@contextmanager
+def _claiming(folder: Path, *, without_locks: bool) -> Iterator[bool]:
+    """Whether the folder is still there, and now locked. `without_locks` is the answer where nobody can lock it."""
+    if sys.platform == "win32":
+        yield without_locks
+        return
+    import fcntl
+
+    with ExitStack() as held:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            claimed = folder.exists()
+        except (BlockingIOError, FileNotFoundError):
+            claimed = False
+        except OSError:
+            claimed = without_locks
+        yield claimed

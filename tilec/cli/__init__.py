@@ -1,6 +1,5 @@
 """The `tilec` command. Its modules import the compiler only inside a command, so that `--help` is quick."""
 
-import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tilec.cli import bench, commands
+from tilec.cli.process import ending_at_ctrl_c, guard_streams
 from tilec.ir.errors import TilecError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -32,12 +32,16 @@ def _main(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A tensor's name may not fit the locale.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    guard_streams()
     try:
-        app()
-    except TilecError as error:
+        with ending_at_ctrl_c():
+            try:
+                app()
+            finally:
+                sys.stdout.flush()
+    except (TilecError, OSError) as error:
         from tilec.cli.terminal import printable
 
-        print(f"error: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        advice = "; check that path, and the disk's free space" if isinstance(error, OSError) else ""
+        print(f"error: {printable(str(error), keep_lines=True)}{advice}", file=sys.stderr)
         sys.exit(2)

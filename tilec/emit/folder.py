@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from tilec.files import read_text, replacing
+from tilec.files import read_text, remove_abandoned_drafts, replacing
 from tilec.ir.errors import TilecError
 
 MANIFEST = "tilec-files.json"  # The hash of each file as tilec wrote it.
@@ -27,6 +27,8 @@ def write_folder(folder: Path, files: Mapping[str, bytes], force: bool) -> None:
             "emit elsewhere, or overwrite with --force"
         )
     manifest = json.dumps(dict(sorted(digests.items())), indent=1).encode() + b"\n"
+    for name in files:  # Also beside those that stay as they are.
+        remove_abandoned_drafts(folder / name)
     with ExitStack() as drafts:  # No file is replaced until all are complete.
         for name, content in {MANIFEST: manifest, **files}.items():
             if name == MANIFEST or present.get(name) != digests[name]:

@@ -1,18 +1,19 @@
 """Compiles kernels with Numba, and keeps the machine code in the user's cache folder.
 
 Numba caches only functions that stand in a file, so each kernel gets a folder with a three-line module. Its name is a
-hash of everything that the code depends on; nothing from a model is written into it.
+hash of everything that the code depends on; nothing from a model is written into it. The folder is filled and sealed
+in private and then renamed, so that other processes see all of it or nothing.
 """
 
-import atexit
 import hashlib
 import os
 import shutil
+import signal
 import sys
-import tempfile
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ import platformdirs
 from numba.extending import intrinsic
 
 import tilec.kernels
-from tilec.files import write_text
+from tilec.files import draft_of
 from tilec.ir.expr import Expr
 from tilec.kernels.host.forms import Form
 from tilec.kernels.host.llvm_text import print_kernel
@@ -31,7 +32,7 @@ from tilec.kernels.host.vectors import Helper
 from tilec.kernels.site import Kernel
 
 _KERNEL_MODULE = """\
-@numba.cfunc("int64(int64, int64, int64)", cache=True)
+@numba.cfunc("int64(int64, int64, int64)", cache=IS_CACHED)
 def entry(arguments, core, cores):
     return body(arguments, core, cores)
 """
@@ -51,43 +52,66 @@ def _environment() -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-@cache
-def _temporary_folder() -> Path:
-    folder = tempfile.mkdtemp(prefix="tilec-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
-
-
 def cached_entry(source: str, key: str, names: dict[str, Any]) -> Any:
-    """The `entry` of a module made from `source`, which sees `names`. `key` stands for what they mean."""
+    """The `entry` of a module made from `source`, which sees `names`. `key` stands for what they mean.
+
+    The module passes `cache=IS_CACHED` to Numba.
+    """
     digest = hashlib.sha256(f"{_environment()}{source}{key}".encode()).hexdigest()[:32]
     folder = Path(os.environ.get("TILEC_CACHE_DIR") or platformdirs.user_cache_dir("tilec")) / digest
-    with _lock:
-        for repair in (False, True):
-            try:
-                if repair:
-                    shutil.rmtree(folder)
-                return _entry(folder, source, names)
-            except Exception:  # A damaged entry can raise anything, and a read-only folder does too.
-                continue
-        return _entry(_temporary_folder() / digest, source, names)
+    with _lock, _postponing_ctrl_c():
+        if os.path.isdir(folder):  # noqa: PTH112 (it also takes a folder that may not be searched)
+            with suppress(Exception):  # A damaged entry can raise anything.
+                if (folder / "seal").read_text() == _fingerprint(folder):  # Numba would load damaged machine code.
+                    return _entry(folder, source, names)
+            shutil.rmtree(folder, ignore_errors=True)
+        try:
+            return _new_entry(folder, source, names)
+        except OSError:  # The disk is full, or read-only.
+            return _entry(folder, source, names, is_cached=False)
 
 
-def _entry(folder: Path, source: str, names: dict[str, Any]) -> Any:
+def _new_entry(folder: Path, source: str, names: dict[str, Any]) -> Any:
+    with draft_of(folder) as draft:
+        draft.mkdir()
+        (draft / "module.py").write_text(source, "utf-8")
+        entry = _entry(draft, source, names)
+        with suppress(OSError):  # Another process was quicker.
+            (draft / "seal").write_text(_fingerprint(draft))
+            draft.rename(folder)
+        return entry
+
+
+def _entry(folder: Path, source: str, names: dict[str, Any], is_cached: bool = True) -> Any:
     global compilations
-    path, seal = folder / "module.py", folder / "seal"
-    if seal.exists() and seal.read_text() != _fingerprint(folder):  # Numba would load damaged machine code.
-        raise ValueError(f"{folder} is damaged")
-    if not path.exists():
-        write_text(path, source)
+    path = folder / "module.py"
     module = sys.modules[f"tilec_{folder.name}"] = types.ModuleType(f"tilec_{folder.name}")
-    vars(module).update(names, numba=numba, __file__=str(path))
-    exec(compile(source, str(path), "exec"), vars(module))
+    vars(module).update(names, numba=numba, IS_CACHED=is_cached, __file__=str(path))
+    # NUMBA_CACHE_DIR would put the code outside the entry, and its seal.
+    elsewhere, numba.config.CACHE_DIR = numba.config.CACHE_DIR, ""
+    try:
+        exec(compile(source, str(path), "exec"), vars(module))
+    finally:
+        numba.config.CACHE_DIR = elsewhere
     hits = module.entry.cache_hits if hasattr(module.entry, "cache_hits") else len(module.entry.stats.cache_hits)
-    if not hits:
-        compilations += 1
-        write_text(seal, _fingerprint(folder))
+    compilations += not hits
     return module.entry
+
+
+@contextmanager
+def _postponing_ctrl_c() -> Iterator[None]:
+    """LLVM calls back into Python, where a KeyboardInterrupt is dropped and leaves the code half made."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    presses: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: presses.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if presses:
+            signal.raise_signal(signal.SIGINT)
 
 
 def _fingerprint(folder: Path) -> str:

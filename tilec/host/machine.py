@@ -26,6 +26,8 @@ from tilec.host.opcodes import (
 )
 from tilec.ir.schedule import Memory
 
+IS_CACHED: bool = globals().get("IS_CACHED", False)  # Set by `cached_entry`.
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _POISON = 0xFB
 
@@ -33,7 +35,7 @@ _POISON = 0xFB
 def _compiled(function: _Function) -> _Function:
     """Every argument and the result are one word. Left to infer that, Numba compiles again for each constant."""
     signature = numba.int64(*[numba.int64] * function.__code__.co_argcount)
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options = {"cache": IS_CACHED, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     return cast(_Function, numba.njit(signature, **options)(function))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from tilec.files import read_text, write_text
+from tilec.files import read_text, unwritable, write_text
 from tilec.ir.errors import TilecError
 from tilec.sweep.rows import Row
 
@@ -42,8 +42,11 @@ class Journal:
 
     def add(self, row: Row) -> None:
         self.rows[row.key] = row
-        with self._path.open("a", encoding="utf-8", newline="") as file:
-            file.write(_lines([_cells(row)]))
+        try:
+            with self._path.open("a", encoding="utf-8", newline="") as file:
+                file.write(_lines([_cells(row)]))
+        except OSError as error:
+            raise unwritable(self._path, error) from None
 
     def rewrite(self, rows: Sequence[Row]) -> None:
         """Put `rows` in order, after any that other sweeps left."""
