@@ -7,26 +7,30 @@ from tilec.frontend.drafts import Draft, read
 from tilec.frontend.lower import lower
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Graph, Port, Ports, Source
-from tilec.ir.view import View
+from tilec.ir.view import Buffer, View
 
 
 def with_carries(graph: Graph, carries: Mapping[str, str]) -> Graph:
-    """Ends the graph by copying each output in `carries` over its input, which then outlives the run."""
-    pairs = [(_port(graph.outputs, "output", a), _port(graph.inputs, "input", b)) for a, b in carries.items()]
-    copies = []
-    for output, state in pairs:
-        if (output.shape, output.buffer.dtype) != (state.shape, state.buffer.dtype) or output.counts:
-            raise TilecError(
-                f"--carry: output {output.name!r} is {output.buffer.dtype} {output.shape}, but input {state.name!r} "
-                f"is {state.buffer.dtype} {state.shape}; a carried state must keep its shape and type"
-            )
-        if state.buffer in graph.output_buffers or list(carries.values()).count(state.name) > 1:
-            raise TilecError(
-                f"--carry: input {state.name!r} is also an output, or is carried into twice; carry it once"
-            )
-        source, target = (View.dense(port.buffer, [port.buffer.size]) for port in (output, state))
-        copies += [Draft(Source(("Carry",), "", state.name), target, read(source))] if target.size else []
-    return replace(graph, nodes=graph.nodes + lower(copies), states=tuple(state.buffer for _, state in pairs))
+    """Ends the graph by copying each output in `carries` over its input, which then outlives the run.
+
+    All are assigned at once. In a delay line or a swap an output lies in the buffer of an input that is about to be
+    overwritten, so it first moves to one of its own.
+    """
+    states = {name: _port(graph.inputs, "input", state) for name, state in carries.items()}
+    sources = {name: _port(graph.outputs, "output", name) for name in carries}
+    for name, state in states.items():
+        _check(sources[name], state, carries)
+    changing = {name: state for name, state in states.items() if state.buffer is not sources[name].buffer}
+    exposed = [state for state in changing.values() if state.buffer in graph.output_buffers]
+    moved = {state.buffer: replace(state.buffer, name=f"{state.name} (old)") for state in exposed}
+    outputs = {name: _moved(ports, moved) for name, ports in graph.outputs.items()}
+    copies = [_copy("Copy", new.name, old, new) for old, new in moved.items()]
+    copies += [
+        _copy("Carry", state.name, _port(outputs, "output", name).buffer, state.buffer)
+        for name, state in changing.items()
+    ]
+    nodes = graph.nodes + lower([copy for copy in copies if copy.output.size])
+    return replace(graph, nodes=nodes, outputs=outputs, states=tuple(state.buffer for state in states.values()))
 
 
 def _port(ports: Mapping[str, Ports], kind: str, name: str) -> Port:
@@ -34,3 +38,26 @@ def _port(ports: Mapping[str, Ports], kind: str, name: str) -> Port:
     if not isinstance(port, Port):
         raise TilecError(f"--carry: the model has no {kind} tensor {name!r}; use one of {', '.join(map(repr, ports))}")
     return port
+
+
+def _check(output: Port, state: Port, carries: Mapping[str, str]) -> None:
+    if (output.shape, output.buffer.dtype) != (state.shape, state.buffer.dtype) or output.counts:
+        raise TilecError(
+            f"--carry: output {output.name!r} is {output.buffer.dtype} {output.shape}, but input {state.name!r} "
+            f"is {state.buffer.dtype} {state.shape}; a carried state must keep its shape and type"
+        )
+    if list(carries.values()).count(state.name) > 1:
+        raise TilecError(f"--carry: input {state.name!r} is carried into twice; carry one output into it")
+
+
+def _moved(ports: Ports, homes: Mapping[Buffer, Buffer]) -> Ports:
+    if isinstance(ports, list):
+        return [_moved(item, homes) for item in ports]
+    if not isinstance(ports, Port):
+        return ports
+    counts = tuple((axis, homes.get(count, count)) for axis, count in ports.counts)
+    return replace(ports, buffer=homes.get(ports.buffer, ports.buffer), counts=counts)
+
+
+def _copy(kind: str, name: str, source: Buffer, target: Buffer) -> Draft:
+    return Draft(Source((kind,), "", name), View.dense(target, [target.size]), read(View.dense(source, [source.size])))
