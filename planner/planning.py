@@ -7,7 +7,7 @@ from tilec.ir.errors import FitError, TilecError
 from tilec.ir.graph import Graph
 from tilec.ir.limits import MAX_TILES
 from tilec.ir.schedule import Memory, Schedule
-from tilec.ir.sizes import MAX_MEMORY_BYTES, format_size
+from tilec.ir.sizes import MAX_MEMORY_BYTES, format_size, round_size
 from tilec.ir.view import Buffer
 from tilec.planner.candidates import Lister, Room
 from tilec.planner.layout import Layout
@@ -68,7 +68,9 @@ class _Planner:
     def _least_l1(self) -> tuple[int, str]:
         lister = Lister(self._timeline, self._settings, 0)
         needs = [(lister.least_l1_bytes(group), self._describe(group.last)) for group in lister.singles]
-        return max(needs, key=lambda need: need[0], default=(0, ""))
+        needed, culprit = max(needs, key=lambda need: need[0], default=(0, ""))
+        _check_limit(f"with its {'pinned' if self._settings.pins else 'smallest'} tiles, {culprit}", "l1", needed)
+        return needed, culprit
 
     def _describe(self, position: int) -> str:
         layer = self._timeline.layers[position]
@@ -84,11 +86,12 @@ class _Planner:
             staging = settings.l2_bytes // share if share < 4 else min(settings.l2_bytes // 4, 2 * self._l1_bytes)
             if planned := self._attempt(settings.l2_bytes, spilled(timeline, settings.l2_bytes, staging)):
                 needed = planned.schedule.sizes[Memory.L3]
+                _check_limit(f"{self._largest()}; beside {settings.l2_bytes:,} bytes of L2 the model", "l3", needed)
                 if settings.l3_bytes is None or needed <= settings.l3_bytes:
                     return planned
                 raise FitError(
                     f"{self._largest()}; beside {settings.l2_bytes:,} bytes of L2 the model needs {needed:,} of L3, "
-                    f"but has {settings.l3_bytes:,}; use --l3 {_rounded(needed)}, or a larger --l2",
+                    f"but has {settings.l3_bytes:,}; use --l3 {round_size(needed)}, or a larger --l2",
                     "l3",
                     needed,
                 )
@@ -98,7 +101,7 @@ class _Planner:
             return least
         raise FitError(
             f"{self._largest()}; with its weights the model needs {needed:,} bytes of L2, but has "
-            f"{settings.l2_bytes:,}; use --l2 {_rounded(needed)} or more",
+            f"{settings.l2_bytes:,}; use --l2 {round_size(needed)} or more",
             "l2",
             needed,
         )
@@ -165,8 +168,15 @@ class _Planner:
         return solver.choice
 
 
-def _rounded(size: int) -> str:
-    return format_size(size if size < 8192 else -(-size // 1024) * 1024)
+def _check_limit(cause: str, memory: str, needed: int) -> None:
+    """No flag can give more than the limit, so none is suggested."""
+    if needed > MAX_MEMORY_BYTES:
+        raise FitError(
+            f"{cause} needs {needed:,} bytes of {memory.upper()}, past the limit of {MAX_MEMORY_BYTES:,} for a memory; "
+            "use smaller dimensions",
+            memory,
+            needed,
+        )
 
 
 def _check_pins(timeline: Timeline, settings: Settings) -> None:

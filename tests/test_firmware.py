@@ -16,6 +16,7 @@ from tests.cases import parameters
 from tests.harness import check_plan_as_c, make_run
 from tests.test_runtime import RISCV_CC, TOOLS, require
 from tilec.model.demo import demo_model
+from tilec.targets import target_text
 
 PLATFORMS = ("host", "qemu", "gvsoc", "pmsis")
 
@@ -69,6 +70,26 @@ def test_a_sample_that_would_crowd_l2_goes_to_l3(platform, tmp_path):
     model, inputs = model_of([Call("ReduceMax", integers(3, 100_000, high=2**31, dtype=np.int32), [1])])
     check_plan_as_c(tilec.plan(model, inputs=inputs), None, tmp_path, 0, platform, "CFLAGS=-DRUNS=1")
     assert (tmp_path / "sample.bin").exists()
+
+
+def test_a_sample_that_fits_nowhere_is_refused_with_a_target_that_holds_it(tmp_path):
+    require_platform("host")
+    model, target = parsed("g (int8[3500,1000] x) => (int8[3500,1000] y) { y = Neg(x) }"), tmp_path / "larger.toml"
+    with pytest.raises(tilec.TilecError, match="the self-test's inputs and expected outputs take 7,000,000") as refused:
+        tilec.plan(model).emit(tmp_path / "firmware")
+    assert not (tmp_path / "firmware").exists()
+    advice = re.search(r'size = "\w+"', str(refused.value))[0]
+    target.write_text(target_text("siracusa").replace('size = "8M"', advice))
+    check_plan_as_c(tilec.plan(model, target=target), None, tmp_path / "firmware", 0, "host", "CFLAGS=-DRUNS=1")
+
+
+@pytest.mark.parametrize("runtime", ["siracusa", "gap9"])
+def test_more_cores_than_the_runtime_has_can_be_planned_but_not_emitted(runtime, tmp_path):
+    (tmp_path / "wide.toml").write_text(target_text(runtime).replace("cores = 8", "cores = 9"))
+    plan = small_conv(target=tmp_path / "wide.toml")
+    with pytest.raises(tilec.TilecError, match=r"has 9 cores.*engines\.cluster\.cores to 8"):
+        plan.emit(tmp_path / "firmware")
+    assert not (tmp_path / "firmware").exists()
 
 
 def test_gap9_network_compiles_against_the_gap_sdk_headers(tmp_path):

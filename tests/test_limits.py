@@ -1,5 +1,6 @@
 """A model past a limit is refused before it can exhaust memory."""
 
+import re
 import resource
 import subprocess
 import sys
@@ -9,8 +10,10 @@ import onnx
 import pytest
 from onnx import helper
 
-from tests.models import model
+import tilec
+from tests.models import model, two_convs
 from tilec.ir import limits
+from tilec.ir.sizes import MAX_MEMORY_BYTES, parse_size, round_size
 
 MEMORY_CAP = 3 << 30
 
@@ -69,3 +72,33 @@ def test_a_model_past_a_limit_is_refused_under_a_memory_cap(name, tmp_path):
         check=False,
     )
     assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("size", [1, 8191, 8193, 2**20, MAX_MEMORY_BYTES - 1023, MAX_MEMORY_BYTES - 1022, 2**31 - 1])
+def test_a_rounded_size_is_enough_and_accepted(size):
+    assert size <= parse_size(round_size(size), "size") < size + 1024
+
+
+@pytest.mark.parametrize("flags", [{"l1": 8}, {"l2": "4k", "l3": 0}, {"l2": "16k", "l3": 1}], ids=["l1", "l2", "l3"])
+def test_a_suggested_size_works(flags):
+    with pytest.raises(tilec.FitError) as refused:
+        tilec.plan(two_convs(), **flags)
+    memory, size = re.search(r"use --(l\d) (\w+)", str(refused.value)).groups()
+    assert tilec.plan(two_convs(), **flags | {memory: size}).summary()[f"{memory}_bytes"] <= parse_size(size, memory)
+
+
+@pytest.mark.parametrize(
+    ("memory", "flags"),
+    [
+        ("l3", {}),
+        ("l3", {"l3": "min"}),
+        ("l2", {"l3": 0}),
+        ("l1", {"tile": "add1:d0=20000,d1=20000"}),
+        ("l1", {"tile": "add1:d0=20000,d1=20000", "l1": "min"}),
+    ],
+)
+def test_no_size_past_the_limit_is_suggested_or_found(memory, flags):
+    huge = model("(float[20000,20000] a, float[20000,20000] b) => (float[20000,20000] y) { y = Add (a, b) }")
+    with pytest.raises(tilec.FitError, match=r"use smaller dimensions$") as refused:
+        tilec.plan(huge, **{"l1": "16M", "l2": "64M"} | flags)
+    assert refused.value.memory == memory

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from tilec.emit.capacity import check_cores, sample_needs_l3
 from tilec.emit.expectation import Expectation, default_tolerance, expectation
 from tilec.emit.stage_text import StagePrinter
 from tilec.ir.dtypes import FLOAT32, INT32, Array
@@ -48,6 +49,7 @@ def check_prefix(name: str) -> None:
 
 def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, bytes]:
     graph, target = schedule.graph, schedule.target
+    check_cores(target)
     invocations = {
         id(call): (call, chip_kernel(call, target.cluster)) for stage in schedule.stages for call in stage.calls
     }
@@ -84,7 +86,7 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
         "samples": samples,
         "sample": sample_bytes,
         "offsets": offsets,
-        "sample_in_l3": _needs_l3(schedule, len(sample_bytes)),
+        "sample_in_l3": sample_needs_l3(schedule, len(sample_bytes)),
         "expectations": [expected for _, expected in checks],
     }
     templates = {
@@ -112,13 +114,6 @@ def _joined(parts: Sequence[bytes]) -> tuple[dict[bytes, int], bytes]:
     """Each distinct part once, at a multiple of 8 bytes, and where it lies."""
     padded = {part: part + bytes(-len(part) % 8) for part in parts}
     return dict(zip(padded, accumulate(map(len, padded.values()), initial=0))), b"".join(padded.values())
-
-
-def _needs_l3(schedule: Schedule, sample_bytes: int) -> bool:
-    """Whether the sample would crowd the code out of the chip's L2. It may have an eighth of what is reserved."""
-    sizes, target = schedule.sizes, schedule.target
-    spare = target.l2.free_bytes - sizes[Memory.L2] - sizes[Memory.WEIGHTS]
-    return 0 <= spare < sample_bytes - target.l2.reserved // 8 and sizes[Memory.L3] + sample_bytes <= target.l3.size
 
 
 def _checks(name: str, ports: Ports, value: Any, sample: Sample) -> Iterator[tuple[Port, Expectation]]:

@@ -30,3 +30,9 @@ def format_size(size: int) -> str:
         if size and size % _UNITS[unit.lower()] == 0:
             return f"{size // _UNITS[unit.lower()]}{unit}"
     return str(size)
+
+
+def round_size(size: int) -> str:
+    """A size to suggest: `size` or a little more, within the limit."""
+    rounded = size if size < 8192 else -(-size // 1024) * 1024
+    return format_size(rounded if rounded <= MAX_MEMORY_BYTES else size)
