@@ -68,7 +68,7 @@ class Engines(_Table):
 class Target(_Table):
     format: Literal[1]
     name: Annotated[str, Field(pattern=r"^[\w .+-]{1,64}$")]
-    runtime: Literal["siracusa", "gap9"]
+    runtime: Annotated[Literal["siracusa", "gap9"], BeforeValidator(lambda word: str(word).strip().lower())]
     clock_mhz: Rate
     l1: Memory
     l2: Memory

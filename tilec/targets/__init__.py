@@ -4,6 +4,7 @@ import tomllib
 from importlib import resources
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from tilec.files import parse_record, read_text
 from tilec.ir.errors import TilecError
@@ -28,7 +29,17 @@ def load_target(name: str | PathLike[str] | Target) -> Target:
     if isinstance(name, Target):
         return name
     try:
-        table = tomllib.loads(target_text(name))
+        table = _with_small_keys(tomllib.loads(target_text(name)), str(name))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise TilecError(f"{name} is not valid TOML: {error}; start from `tilec targets siracusa`") from None
     return parse_record(Target, table, str(name), TARGET_FORMAT)
+
+
+def _with_small_keys(table: dict[str, Any], file: str) -> dict[str, Any]:
+    """Users write `[L1]` as readily as `[l1]`."""
+    lowered: dict[str, Any] = {}
+    for key, value in table.items():
+        if key.lower() in lowered:
+            raise TilecError(f"{file}: {key.lower()!r} is there twice, in different letter case; keep one")
+        lowered[key.lower()] = _with_small_keys(value, file) if isinstance(value, dict) else value
+    return lowered
