@@ -1,9 +1,11 @@
 # make demo    installs tilec into .venv, then plans and runs a built-in model
 # make test    also installs the test tools, then lints, type-checks and tests
+# make lowest  plans, runs and emits a built-in model on the oldest libraries that pyproject.toml allows
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest
 
-.PHONY: demo test lint
+.PHONY: demo test lint lowest
 
 demo: .venv/installed
 	$(BIN)/tilec plan demo:resnet8 --l1 64k
@@ -17,6 +19,22 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Its own cache, so that the old Numba compiles each time.
+lowest: export TILEC_CACHE_DIR := $(LOWEST)/out/cache
+lowest: $(LOWEST)/installed
+	rm -rf $(LOWEST)/out
+	$(LOWEST)/bin/python -c 'import distributed, onnxruntime, PIL.Image'
+	$(LOWEST)/bin/tilec plan --help > /dev/null
+	$(LOWEST)/bin/tilec plan demo:kws-int8 --l1 16k -o $(LOWEST)/out/plan.json --report $(LOWEST)/out/plan.html
+	$(LOWEST)/bin/tilec run $(LOWEST)/out/plan.json --check
+	$(LOWEST)/bin/tilec emit $(LOWEST)/out/plan.json -o $(LOWEST)/out/firmware
+
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[check,cluster,images]'
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
