@@ -6,7 +6,7 @@ from typing import Literal
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import clamp, erf, exp, expm1, log1p, maximum, minimum, tanh, where
-from tilec.ir.dtypes import FLOAT64, is_float
+from tilec.ir.dtypes import FLOAT32, FLOAT64, DType, float_info, is_float
 
 
 @op("Relu")
@@ -16,14 +16,21 @@ def relu(x: Tensor) -> Tensor:
 
 @op("Clip", since=11)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    x = x if low is None else maximum(x, low.reshape(()))
-    return x if high is None else minimum(x, high.reshape(()))
+    return _clipped(x, *(None if limit is None else limit.reshape(()) for limit in (low, high)), x.dtype)
 
 
 @op("Clip")
 def clip_by_attributes(x: Tensor, *, min_: float | None = None, max_: float | None = None) -> Tensor:
-    x = x if min_ is None else maximum(x, min_)
-    return x if max_ is None else minimum(x, max_)
+    return _clipped(x, min_, max_, FLOAT32)
+
+
+def _clipped(x: Tensor, low: Tensor | float | None, high: Tensor | float | None, limit_type: DType) -> Tensor:
+    """A limit that is left out is the largest finite number of `limit_type`, so an infinity does not pass."""
+    if is_float(x.dtype):
+        largest = float(float_info(limit_type).max)
+        low, high = -largest if low is None else low, largest if high is None else high
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
 
 
 @op("Sigmoid")
@@ -51,9 +58,14 @@ def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return where(x < 0, expm1(x) * alpha, x)
 
 
-@op("Selu")
+@op("Selu", since=6)
 def selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
     return elu(x, alpha=alpha) * gamma
+
+
+@op("Selu")
+def selu_with_short_defaults(x: Tensor, *, alpha: float = 1.6732, gamma: float = 1.0507) -> Tensor:
+    return selu(x, alpha=alpha, gamma=gamma)
 
 
 @op("Celu")

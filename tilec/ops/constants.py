@@ -1,6 +1,7 @@
 """Tensors that follow from attributes and shapes alone."""
 
 from collections.abc import Sequence
+from math import ceil, isfinite
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.arithmetic import equal
 from tilec.ir.dtypes import FLOAT32, INT64, compute_type, is_float
 from tilec.ir.errors import ModelError
+from tilec.ops.shape import extents_in
 
 
 @op("Constant")
@@ -39,7 +41,7 @@ def constant_(
 
 @op("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: np.ndarray | None = None) -> Tensor:
-    return constant(np.float32(0) if value is None else value).reshape(()).expand(shape.ints())
+    return constant(np.float32(0) if value is None else value).reshape(()).expand(extents_in(shape))
 
 
 @op("Shape")
@@ -63,9 +65,10 @@ def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
 @op("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     first, last, step = (x.cast(compute_type(x.dtype)).item() for x in (start, limit, delta))
-    if step == 0:
-        raise ModelError("delta is 0; use a step that reaches the limit")
+    if step == 0 or not isfinite((last - first) / step):
+        raise ModelError(f"it goes from {first} to {last} in steps of {step}; use a step that reaches the limit")
     narrow = compute_type(start.dtype) != start.dtype
     wide = compute_type(element_type(stash_type) if narrow else start.dtype)
-    count = np.ceil(wide.type(last - first) / wide.type(step)) if is_float(wide) else -((first - last) // step)
-    return compute([max(int(count), 0)], lambda index: index.cast(wide) * step + first).cast(start.dtype)
+    # In float64 whatever the type: a narrower quotient can round down to a whole number, which loses the last item.
+    count = ceil((last - first) / step) if is_float(start.dtype) else -((first - last) // step)
+    return compute([max(count, 0)], lambda index: index.cast(wide) * step + first).cast(start.dtype)

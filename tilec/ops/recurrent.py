@@ -131,10 +131,15 @@ class _Recurrence:
         return outputs, *finals
 
     def _scan(self, projected: Tensor, initial: list[Tensor], step: Step, *, backward: bool) -> list[Tensor]:
-        """All outputs, then the final states. Past the end of a sequence its state stands still and its output is 0."""
+        """All outputs, then the final states. Past the end of a sequence its state stands still and its output is 0.
+
+        An empty sequence ends in zeros, not in its initial states, as in onnxruntime. ONNX leaves that open.
+        """
         count, lengths = projected.shape[0], self.lengths
         if lengths is not None and lengths.is_constant and (lengths.value == count).all():
             lengths = None
+        if lengths is not None and not (lengths.is_constant and (lengths.value > 0).all()):
+            initial = [where(lengths.unsqueeze(1) > 0, state, 0) for state in initial]
 
         def advance(
             inputs: Tensor, time: Callable[[], Tensor], states: list[Tensor]
@@ -153,7 +158,7 @@ class _Recurrence:
             )
 
         if count == 0:
-            return [full((0, *initial[0].shape), 0, projected.dtype), *initial]
+            return [full((0, *initial[0].shape), 0, projected.dtype), *(full(x.shape, 0, x.dtype) for x in initial)]
         if count == 1:
             finals, outputs = advance(projected.select(0, 0), lambda: constant(0, INT32), initial)
             return [outputs[0].unsqueeze(0), *finals]

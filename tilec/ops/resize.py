@@ -57,6 +57,11 @@ def _given(x: Tensor | None) -> list[float]:
     return [] if x is None else x.value.astype(FLOAT64).ravel().tolist()
 
 
+def _scaled(extent: int, scale: float) -> float:
+    """In float32, as ONNX's shape inference and onnxruntime have it. That decides a size that is nearly whole."""
+    return float(np.float32(scale) * np.float32(extent))
+
+
 def _axes(
     x: Tensor, axes: Sequence[int], scales: Sequence[float], sizes: Sequence[float], roi: list[float], policy: Policy
 ) -> list[_Axis]:
@@ -65,13 +70,15 @@ def _axes(
     given = scales or sizes
     if (scales and sizes) or len(given) != len(set(numbers)) or not all(0 < value < 2**31 for value in given):
         raise ModelError(f"scales {scales} and sizes {sizes} do not fit {x.shape}; give one, positive on each axis")
+    if sizes and 0 in extents:
+        raise ModelError(f"the empty shape {x.shape} cannot grow to the sizes {sizes}; give the input elements")
     if scales:
-        sizes = [float(np.float32(scale) * np.float32(extent)) for scale, extent in zip(scales, extents)]
+        sizes = list(map(_scaled, extents, scales))
     else:
         scales = [size / extent for size, extent in zip(sizes, extents)]
         if policy != "stretch":
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(scales)
-            sizes = [scale * extent + 0.5 for scale, extent in zip(scales, extents)]
+            sizes = [_scaled(extent, scale) + 0.5 for scale, extent in zip(scales, extents)]
     if roi and len(roi) != 2 * len(numbers):
         raise ModelError(f"roi has {len(roi)} values; give a start and an end for each of {len(numbers)} axes")
     check_foldable([int(max(sizes))])

@@ -63,12 +63,19 @@ def unsqueeze_by_attribute(x: Tensor, *, axes: Sequence[int]) -> Tensor:
 
 @op("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    return x.expand(broadcast_shape(x.shape, shape.ints()))
+    return x.expand(broadcast_shape(x.shape, extents_in(shape)))
+
+
+def extents_in(operand: Tensor) -> list[int]:
+    extents = operand.ints()
+    if min(extents, default=0) < 0:
+        raise ModelError(f"the extents {extents} hold a negative one; use 0 or more")
+    return extents
 
 
 @op("Tile", since=6)
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
-    counts = repeats.ints()
+    counts = extents_in(repeats)
     if len(counts) != x.rank:
         raise ModelError(f"repeats is {counts} for the shape {x.shape}; give one count per axis")
     for axis, count in enumerate(counts):

@@ -138,10 +138,13 @@ def mel_weight_matrix(
     bands: Tensor, length: Tensor, sample_rate: Tensor, low: Tensor, high: Tensor, *, output_datatype: int = 1
 ) -> Tensor:
     count, size = int(bands.item()), int(length.item())
+    if min(count, size) < 0 or sample_rate.item() < 1:
+        raise ModelError(f"it has {count} bands, {size} points and the rate {sample_rate.item()}; make them positive")
     check_foldable((size // 2 + 1, count))
-    lowest, highest = (np.log1p(float(edge.item()) / 700) for edge in (low, high))
-    hertz = 700 * np.expm1(np.linspace(lowest, highest, count + 2, endpoint=False))
-    edges = (size + 1) * hertz // sample_rate.item()
+    # To the letter of ONNX's formula: its rounding decides the bin of an edge that lies exactly between two.
+    lowest, highest = (2595 * np.log10(1 + float(edge.item()) / 700) for edge in (low, high))
+    hertz = 700 * (10 ** (np.linspace(lowest, highest, count + 2, endpoint=False) / 2595) - 1)
+    edges = np.floor((size + 1) * hertz / sample_rate.item())
     left, centre, right, bins = edges[:-2], edges[1:-1], edges[2:], np.arange(size // 2 + 1)[:, None]
     rising, falling = (bins - left) / np.maximum(centre - left, 1), (right - bins) / np.maximum(right - centre, 1)
     weights = np.where(bins == centre, 1, np.where(bins < centre, rising, falling).clip(0))
