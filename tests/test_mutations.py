@@ -1,16 +1,23 @@
-"""Damaged models, plans and targets either work or get a TilecError. TILEC_MUTATIONS sets how many are tried."""
+"""Damaged models, plans and targets work or are refused, but never crash. TILEC_MUTATIONS sets how many are tried."""
 
-import contextlib
+import copy
 import json
 import os
 import random
+from functools import cache
 
+import numpy as np
 import onnx
 import pytest
 
 import tilec
+from bench.node_cases import node_cases
+from tests.calls import Call, floats, model_of
 from tests.models import inverted_residual
 from tests.random_models import Generator
+from tilec.frontend.model_inputs import InputSettings
+from tilec.ir.errors import OperatorCrashError
+from tilec.model.reading import read_graph
 from tilec.targets import target_text
 
 SEEDS = range(int(os.environ.get("TILEC_MUTATIONS", 60)))
@@ -36,11 +43,19 @@ ODD_VALUES = [
 ]
 
 
-def plans_or_refuses(action):
+def works_or_refuses(action):
     """Gives whether it worked."""
-    with contextlib.suppress(tilec.TilecError):
-        return bool(action().summary())
-    return False
+    try:
+        action()
+    except OperatorCrashError:
+        raise
+    except tilec.TilecError:
+        return False
+    return True
+
+
+def plans_or_refuses(action):
+    return works_or_refuses(lambda: action().summary())
 
 
 def damaged_bytes(data, draw):
@@ -79,6 +94,78 @@ def test_damaged_models(tmp_path):
         (tmp_path / f"{seed}.onnx").write_bytes(damaged_model(seed))
         outcomes.add(plans_or_refuses(lambda seed=seed: tilec.plan(tmp_path / f"{seed}.onnx", l1="8k")))
     assert outcomes == {True, False}
+
+
+def test_a_crash_in_an_operator_fails_these_tests(monkeypatch):
+    monkeypatch.setattr("tilec.ops.activation.maximum", None)
+    with pytest.raises(OperatorCrashError):
+        plans_or_refuses(lambda: tilec.plan(model_of([Call("Relu", floats(3))])[0]))
+
+
+@cache
+def cases_by_operator():
+    groups = {}
+    for case in node_cases().values():
+        if not case.is_expanded and all(isinstance(value, np.ndarray) for value in case.inputs.values()):
+            groups.setdefault(case.operator, []).append(case)
+    return list(groups.values())
+
+
+def damaged_array(array, draw):
+    shape = list(array.shape)
+    match draw.randrange(5):
+        case 0:
+            return np.zeros(shape, draw.choice(["float32", "float16", "int64", "uint8", "bool"]))
+        case 1:
+            shape.insert(draw.randint(0, len(shape)), draw.choice([1, 2]))
+        case 2 if shape:
+            del shape[draw.randrange(len(shape))]
+        case 3 if shape:
+            shape[draw.randrange(len(shape))] = draw.choice([0, 1, 2, 7])
+        case _ if array.size and array.dtype.kind in "if":
+            array = array.copy()
+            odd = [0, -1, 7, -7] + ([np.nan, np.inf] if array.dtype.kind == "f" else [])
+            array.flat[draw.randrange(array.size)] = draw.choice(odd)
+    return np.resize(array, shape) if array.size else np.full(shape, "" if array.dtype.hasobject else 0, array.dtype)
+
+
+def damage_attributes(node, draw):
+    schema = onnx.defs.get_schema(node.op_type, node.domain)
+    name, kind = draw.choice(
+        [(name, item.type.name) for name, item in sorted(schema.attributes.items())] or [("a", "")]
+    )
+    numbers = [draw.choice([0, -1, 1, 2, 7, 2**62]) for _ in range(draw.randint(1, 4))]
+    odd = {"INT": numbers[0], "INTS": numbers, "FLOAT": float(numbers[0]), "STRING": "("}
+    kept = [attribute for attribute in node.attribute if attribute.name != name]
+    del node.attribute[:]
+    node.attribute.extend([*kept, onnx.helper.make_attribute(name, odd.get(kind, numbers))])
+
+
+def damaged_node(seed):
+    """One of ONNX's node cases with a wrong input or attribute. The seeds go round all operators."""
+    draw, groups = random.Random(seed), cases_by_operator()
+    case = draw.choice(groups[seed % len(groups)])
+    model, inputs = copy.deepcopy(case.model), dict(case.inputs)
+    node = model.graph.node[0]
+    if not inputs or draw.random() < (0.4 if node.attribute else 0.1):
+        damage_attributes(node, draw)
+    elif draw.random() < 0.1:
+        node.input[draw.randrange(len(node.input))] = draw.choice([*inputs, ""])
+    else:
+        name = draw.choice(list(inputs))
+        inputs[name] = array = damaged_array(inputs[name], draw)
+        declared = next(info for info in model.graph.input if info.name == name)
+        element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        declared.CopyFrom(onnx.helper.make_tensor_value_info(name, element, array.shape))
+    if draw.random() < 0.3:  # Constants take other paths.
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(inputs.pop(name), name) for name in list(inputs))
+    return model, InputSettings(samples=inputs)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_damaged_nodes_of_every_operator():
+    seeds = range(max(5 * len(SEEDS), len(cases_by_operator())))
+    assert {works_or_refuses(lambda seed=seed: read_graph(*damaged_node(seed))) for seed in seeds} == {True, False}
 
 
 def test_damaged_targets(tmp_path):

@@ -15,10 +15,13 @@ import numpy as np
 
 from tilec.frontend.primitives import note
 from tilec.frontend.quantized import IN_FLOAT, Dequantized
+from tilec.frontend.tensor import Tensor
 from tilec.ir.errors import ModelError
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 ANY_DOMAIN = "*"
+COMMENT = "description"  # An attribute that onnxruntime's training exporter adds to any node.
+_KINDS: dict[type, str] = {Tensor: "a tensor", list: "a sequence", types.NoneType: "an empty optional"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Operator:
                 keywords[known[name].name] = convert_attribute(name, value, known[name].annotation)
             elif takes_any:
                 keywords[name] = value
-            elif name != "description":  # A comment, which onnxruntime's training exporter adds.
+            elif name != COMMENT:
                 raise ModelError(f"unknown attribute {name!r}; this operator takes {', '.join(known) or 'none'}")
         for name, parameter in known.items():
             if parameter.default is parameter.empty and name not in node.attributes:
@@ -83,6 +86,8 @@ class Operator:
         for position, parameter in enumerate(fixed):
             if parameter.default is parameter.empty and (position >= len(inputs) or inputs[position] is ABSENT):
                 raise ModelError(f"input {position} ({parameter.name}) is missing; connect it")
+        for position, value in enumerate(inputs):
+            _check_kind(position, self.inputs[min(position, len(self.inputs) - 1)], value)
         values, keywords = [None if value is ABSENT else value for value in inputs], self.keywords(node)
         standard = partial(self.function, **keywords)
         for form in INTEGER_FORMS.get(self.name, []) if self.domain == "" else []:
@@ -91,6 +96,17 @@ class Operator:
         if any(isinstance(value, Dequantized) and not value.is_constant for value in values):
             note(IN_FLOAT)
         return standard(*values)
+
+
+def _check_kind(position: int, parameter: inspect.Parameter, value: Any) -> None:
+    """That an input is a tensor or a sequence, where its annotation asks for one."""
+    annotation = parameter.annotation
+    options = get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
+    kinds = tuple(get_origin(option) or option for option in options)
+    if not set(kinds) <= _KINDS.keys() or isinstance(None if value is ABSENT else value, kinds):
+        return
+    found = next((word for kind, word in _KINDS.items() if isinstance(value, kind)), "missing")
+    raise ModelError(f"input {position} ({parameter.name}) is {found}; connect {_KINDS[kinds[0]]}")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from tilec.frontend.builder import current
 from tilec.frontend.primitives import finish
 from tilec.frontend.tensor import Tensor, full
 from tilec.ir.dtypes import BOOL, DType, compute_type
+from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, as_expr, const
 from tilec.ir.graph import Access, Loop, Operand, Routine, element, loop_index
 from tilec.ir.statements import Code
@@ -45,6 +46,9 @@ def routine(
     All operands share their first `batch_rank` extents, except that every item sees an input of extent 1.
     Outputs start as zeros; a spare one serves as scratch.
     """
+    for shape, _ in outputs:
+        if min(shape, default=0) < 0:
+            raise ModelError(f"its result would have the shape {tuple(shape)}; use no negative size")
     builder, code = current(), Code("r")
     sources = [x.view if x.view.distinct_size == x.size else x.row_major().view for x in inputs]
     targets = [builder.allocate(dtype, shape) for shape, dtype in outputs]

@@ -10,8 +10,9 @@ from typing import Any
 
 import onnx
 
+from tilec.frontend.blame import crash_error, schema_violation
 from tilec.frontend.builder import current
-from tilec.frontend.counts import Counted, exact, run_counted
+from tilec.frontend.counts import exact, run_counted
 from tilec.frontend.functions import Functions, SchemaFunction, local_functions, resolve
 from tilec.frontend.protos import (
     DeclaredShapes,
@@ -23,9 +24,9 @@ from tilec.frontend.protos import (
     sorted_nodes,
     tensor_array,
 )
-from tilec.frontend.registry import ABSENT, NodeInfo, Operator
+from tilec.frontend.registry import ABSENT, NodeInfo, Operator, find_operator
 from tilec.frontend.tensor import Tensor, constant
-from tilec.ir.errors import IndexRangeError, ModelError, TilecError
+from tilec.ir.errors import IndexRangeError, ModelError, OperatorCrashError, TilecError
 from tilec.ir.graph import Source
 from tilec.ir.limits import MAX_NODES
 
@@ -103,19 +104,24 @@ class Scope:
         for node in sorted_nodes(nodes):
             try:
                 self._run_node(node, shapes, uses)
-            except ModelError as error:
-                raise type(error)(f"{describe(node)}: {error}") from None
+            except (ModelError, OperatorCrashError) as error:
+                raise type(error)(f"{describe(node)}: {error}") from error.__cause__
             except IndexRangeError:
                 raise ModelError(f"{describe(node)}: an index is out of range; check the indices") from None
             except TilecError:
                 raise
             except Exception as error:  # Operators check what would give a wrong answer, not all that ONNX forbids.
-                given = ", ".join(_summary(self.values.get(name)) for name in node.input) or "none"
-                raise ModelError(
-                    f"{describe(node)}: its attributes or inputs ({given}) are invalid ({error}); "
-                    "check them against the operator's definition"
-                ) from error
+                if violation := self._violation(node, shapes):
+                    raise ModelError(f"{describe(node)}: {violation}") from None
+                raise crash_error(node, error) from error
         return [self._lookup(name) for name in outputs]
+
+    def _violation(self, node: onnx.NodeProto, shapes: DeclaredShapes) -> str | None:
+        info = self.node_info(node, shapes)
+        operator = find_operator(info)
+        if operator and operator.when:  # A dialect's reading is there for nodes that ONNX would refuse.
+            return None
+        return schema_violation(self.bound(node), info, [self.values.get(name) for name in node.input])
 
     def _run_node(self, node: onnx.NodeProto, shapes: DeclaredShapes, uses: Counter[str]) -> None:
         if next(self.nodes_run) > MAX_NODES:
@@ -166,11 +172,6 @@ class Scope:
                 return Subgraph(value, self)
             return value.decode(errors="replace") if isinstance(value, bytes) else value
 
+        if attribute.type == attribute.UNDEFINED:
+            raise ModelError(f"attribute {attribute.name!r} has no type, so the file is damaged; export it again")
         return plain(onnx.helper.get_attribute_value(attribute))
-
-
-def _summary(value: Any) -> str:
-    tensor = value.padded if isinstance(value, Counted) else value
-    if isinstance(tensor, Tensor):
-        return f"{tensor.dtype} {tensor.shape}"
-    return "a sequence" if isinstance(value, list) else "no tensor"

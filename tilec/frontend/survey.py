@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx
 
+from tilec.frontend.blame import crash_error
 from tilec.frontend.functions import SchemaFunction, resolve
 from tilec.frontend.protos import DeclaredShapes, bodies, declared_shapes, describe, opset_versions
 from tilec.frontend.registry import Operator
@@ -82,8 +83,10 @@ def _walk(nodes: Sequence[onnx.NodeProto], scope: Scope, shapes: DeclaredShapes,
             )
         try:
             finding = Finding(node, resolve(scope.node_info(node, shapes), node.overload, scope.functions))
-        except (ModelError, ValueError, TypeError) as error:
+        except ModelError as error:
             finding = Finding(node, None, str(error))
+        except Exception as error:  # An operator's `when` and its annotations are code, too.
+            raise crash_error(node, error) from error
         yield finding
         if isinstance(finding.meaning, onnx.FunctionProto):
             yield from _walk(finding.meaning.node, scope.entered(finding.meaning, node), {}, depth + 1)

@@ -9,6 +9,13 @@ class ModelError(TilecError):
     """The model is invalid, or uses something that tilec does not support."""
 
 
+class OperatorCrashError(TilecError):
+    """An operator's function failed on a node that is not known to be invalid: a fault in that function.
+
+    It is no ModelError, so that nothing takes it for a reason to try another way. Its cause is the original exception.
+    """
+
+
 class FitError(TilecError):
     """The model does not fit; `memory` ("l1", "l2" or "l3") would need `needed_bytes`."""
 

@@ -1,6 +1,7 @@
 """Classical machine learning: encoders of features, and ensembles of trees."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from tilec.frontend.primitives import compute, concatenate, reduce, take
 from tilec.frontend.registry import op
 from tilec.frontend.routines import Cells, routine
-from tilec.frontend.tensor import Tensor, constant, full
+from tilec.frontend.tensor import Tensor, check_foldable, constant, full
 from tilec.ir.arithmetic import equal, exp, not_equal, where
-from tilec.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array, compute_type, is_text
+from tilec.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array, compute_type, highest, is_text
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Reducer, identity
@@ -100,11 +101,17 @@ def tf_idf_vectorizer(
     pool = _one_of("pool", None, None, pool_int64s, pool_strings)
     if x.rank not in (1, 2):
         raise ModelError(f"the input has the shape {x.shape}; pass a row of tokens, or a batch of rows")
+    bounds = [*ngram_counts, len(pool)]
+    shares = [(end - start) / length for length, (start, end) in enumerate(pairwise(bounds), 1)]
+    whole = bounds[0] >= 0 and all(share >= 0 and share.is_integer() for share in shares)
+    if not whole or sum(shares) != len(ngram_indexes) or min(ngram_indexes, default=-1) < 0:
+        raise ModelError("the pool, ngram_counts and ngram_indexes disagree; give whole n-grams, and an index for each")
+    check_foldable([max(ngram_indexes)])
     rows = x.unsqueeze(0) if x.rank == 1 else x
     if is_text(x.dtype):
         rows, pool = _positions(rows, pool), _positions(constant(pool), pool).value
     counts = []
-    for length, (start, end) in enumerate(zip(ngram_counts, [*ngram_counts[1:], len(pool)]), 1):
+    for length, (start, end) in enumerate(pairwise(bounds), 1):
         grams = constant(pool[start:end].reshape(-1, length), rows.dtype)
         gaps = range(1, min(max_skip_count, x.shape[-1]) + 2 if length > 1 else 2)
         found = [_occurrences(rows, grams, gap) for gap in gaps if min_gram_length <= length <= max_gram_length]
@@ -165,6 +172,8 @@ def tree_ensemble(
         tree_roots,
         leaf_targetids,
     ]
+    if any(np.abs(table).max(initial=0) > highest(INT32) for table in integers):
+        raise ModelError("it names a node, a feature or a target past 2**31; number them from 0")
     tables = [constant(t, INT32) for t in integers] + [constant(t, wide) for t in (nodes_splits, members, leaf_weights)]
 
     def body(code: Code, row: Cells, *operands: Cells) -> None:

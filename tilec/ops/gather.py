@@ -66,6 +66,8 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_ax
 
 @op("OneHot")
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    if not 0 <= depth.item() < 2**63:
+        raise ModelError(f"the depth is {depth.item()}; give the number of classes")
     axis, count = indices.axis(axis, indices.rank + 1), int(depth.item())
     off, on = (values.reshape((2,)).select(0, which) for which in (0, 1))
     whole = indices if indices.dtype == INT32 else indices.cast(INT64)

@@ -24,7 +24,11 @@ def negative_log_likelihood(
     ignore_index: int | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    if x.rank < 2 or target.shape != (x.shape[0], *x.shape[2:]) or (weight is not None and weight.size != x.shape[1]):
+    if (
+        x.rank < 2
+        or target.shape != (x.shape[0], *x.shape[2:])
+        or (weight is not None and weight.shape != x.shape[1:2])
+    ):
         raise ModelError(f"the target {target.shape} or the weights do not suit {x.shape}; classes lie along axis 1")
     dtype = widened(x).dtype
 

@@ -13,6 +13,8 @@ from tilec.ir.arithmetic import clamp, equal, floor, minimum, rint, where
 from tilec.ir.dtypes import BOOL, INT32, is_float
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, const
+from tilec.ops.shape import extents_in
+from tilec.ops.windows import per_axis
 
 Padding = Literal["zeros", "border", "reflection"]
 _TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
@@ -64,7 +66,9 @@ def _tap_weight(distance: Expr, taps: int) -> Expr:
 
 @op("AffineGrid")
 def affine_grid(theta: Tensor, size: Tensor, *, align_corners: bool = False) -> Tensor:
-    batch, _, *extents = size.ints()
+    if size.size < 3:
+        raise ModelError(f"size holds {size.size} numbers; give the batch, the channels and each spatial extent")
+    batch, _, *extents = extents_in(size)
     rank = len(extents)
     if theta.shape != (batch, rank, rank + 1):
         raise ModelError(f"theta has the shape {theta.shape}; for this size it must be {(batch, rank, rank + 1)}")
@@ -84,9 +88,10 @@ def columns_to_image(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    image, block = image_shape.ints(), block_shape.ints()
+    image = image_shape.ints()
     rank = len(image)
-    dilations, strides, pads = dilations or [1] * rank, strides or [1] * rank, pads or [0] * 2 * rank
+    dilations, strides = per_axis("dilations", dilations, rank, 1), per_axis("strides", strides, rank, 1)
+    block, pads = per_axis("block_shape", block_shape.ints(), rank, 1), per_axis("pads", pads, 2 * rank, 0)
     geometry = list(zip(image, block, dilations, strides, pads[:rank], pads[rank:], strict=True))
     counts = [
         (n + before + after - dilation * (k - 1) - 1) // stride + 1

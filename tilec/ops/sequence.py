@@ -76,6 +76,8 @@ def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int = 0, 
     if split.rank:
         return pieces(x, axis, split.ints())
     size = int(split.item())
+    if size < 1:
+        raise ModelError(f"split is {size}; give the pieces a positive size")
     return pieces(x, axis, [min(size, extent - start) for start in range(0, extent, size)])
 
 

@@ -16,7 +16,7 @@ _IMAGE_FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")
 
 
 def _strings(x: Tensor) -> Array:
-    if not is_text(x.dtype):
+    if not (is_text(x.dtype) and all(isinstance(item, str) for item in x.value.flat)):
         raise ModelError(f"the input has the type {x.dtype}; pass text")
     return x.value
 
@@ -58,7 +58,10 @@ def string_normalizer(
 def regex_full_match(x: Tensor, *, pattern: str = "") -> Tensor:
     if "[:" in pattern:
         raise ModelError(f"the pattern {pattern!r} names a POSIX class; list its characters instead")
-    compiled = re.compile(pattern, re.ASCII)
+    try:
+        compiled = re.compile(pattern, re.ASCII)
+    except re.error as error:
+        raise ModelError(f"the pattern {pattern!r} is invalid ({error}); use Python's syntax") from None
     return constant([bool(compiled.fullmatch(text)) for text in _strings(x).flat], BOOL).reshape(x.shape)
 
 
@@ -71,7 +74,7 @@ def image_decoder(encoded: Tensor, *, pixel_format: Literal["RGB", "BGR", "Grays
     grey = pixel_format == "Grayscale"
     try:
         image = Image.open(io.BytesIO(encoded.value.tobytes()), formats=_IMAGE_FORMATS).convert("L" if grey else "RGB")
-    except OSError:  # ONNX asks for an empty image.
+    except (OSError, ValueError):  # It is no image, and ONNX then asks for an empty one.
         return constant(np.zeros((0, 0, 1 if grey else 3), UINT8))
     pixels = np.atleast_3d(np.asarray(image))
     return constant(pixels[..., ::-1] if pixel_format == "BGR" else pixels)
