@@ -1,6 +1,6 @@
 """Compares onnxruntime, the host and sanitized C on many random models.
 
-python -m bench.fuzz [--first 0] [--count 2000] [--no-c]
+python -m bench.fuzz [--first 0] [--count 2000] [--calibrated] [--no-c]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import sys
 import tempfile
 import traceback
 
+from tests.calibrated_models import check_calibrated_seed
 from tests.random_models import check_seed
 
 
@@ -15,12 +16,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--calibrated", action="store_true", help="calibrated scales, extreme biases and long axes")
     parser.add_argument("--no-c", action="store_true")
     arguments, failed = parser.parse_args(), 0
+    check = check_calibrated_seed if arguments.calibrated else check_seed
     with tempfile.TemporaryDirectory() as folder:
         for done, seed in enumerate(range(arguments.first, arguments.first + arguments.count), 1):
             try:
-                check_seed(seed, None if arguments.no_c else folder)
+                check(seed, None if arguments.no_c else folder)
             except Exception as error:
                 failed += 1
                 print(f"seed {seed}: {''.join(traceback.format_exception(error)[-3:])[-900:]}", flush=True)

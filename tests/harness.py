@@ -3,6 +3,8 @@
 import re
 import subprocess
 
+import numpy as np
+
 import tilec
 
 TRAFFIC = ("dma_bytes", "dma_commands", "l3_traffic_bytes")
@@ -17,10 +19,21 @@ def _check_traffic(plan, counted):
 
 
 def run_plan(plan, inputs):
-    """The outputs, from a run that delays each copy until its wait."""
-    run = plan.execute(inputs, strict=True)
-    _check_traffic(plan, [run.dma_bytes, run.dma_commands, run.l3_bytes])
-    return run.outputs
+    """The outputs, which the run that users get and one that delays each copy until its wait must agree on."""
+    usual, strict = plan.execute(inputs), plan.execute(inputs, strict=True)
+    for run in (usual, strict):
+        _check_traffic(plan, [run.dma_bytes, run.dma_commands, run.l3_bytes])
+    np.testing.assert_equal(_contents(usual.outputs), _contents(strict.outputs))
+    return usual.outputs
+
+
+def _contents(value):
+    """Arrays as their bytes, since NumPy does not know the NaNs of every format."""
+    if isinstance(value, dict):
+        return {key: _contents(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_contents, value))
+    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) and value.dtype != object else value
 
 
 def run_on_host(model, inputs, **flags):

@@ -1,6 +1,7 @@
 """Seeded random valid models: branches, shared tensors, odd and empty shapes, floats, integers and QDQ.
 
 Quantised parts use power-of-two scales, so that onnxruntime's float arithmetic on them is exact.
+`calibrated_models` has the other kind.
 """
 
 from dataclasses import dataclass
@@ -13,8 +14,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 import tilec
 from tests.harness import check_plan_as_c, run_plan
-
-MAX_ELEMENTS = 12_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,8 @@ def oracle(model, inputs):
 
 
 class Generator:
+    max_elements = 12_000
+
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
         self.nodes, self.constants, self.inputs, self.values = [], [], {}, []
@@ -89,6 +90,10 @@ class Generator:
             return self.data(shape, np.float32, fan_in**-0.5)
         return self.node("DequantizeLinear", [self.data(shape, np.int8), np.float32(1 / 64)], shape, np.float32)
 
+    def bias(self, count, like):
+        """None or one, for the latest weights."""
+        return [self.data(count, np.float32)] if like.dtype == np.float32 and self.pick(0, 1) else []
+
     def windows(self, spatial, dilate):
         sizes = [self.between(1, min(4, extent)) for extent in spatial]
         dilations = [self.between(1, 2) if dilate and 2 * size <= extent else 1 for size, extent in zip(sizes, spatial)]
@@ -113,7 +118,7 @@ class Generator:
         fan_in = channels // groups * prod(window["kernel_shape"])
         real, back = self.real(x)
         operands = [real, self.weights((filters, channels // groups, *window["kernel_shape"]), x, fan_in)]
-        operands += [self.data(filters, np.float32)] if x.dtype == np.float32 and self.pick(0, 1) else []
+        operands += self.bias(filters, x)
         y = self.node("Conv", operands, (x.shape[0], filters, *counts), group=groups, **window)
         return back(self.node("Relu", [y], y.shape) if self.pick(0, 1) else y, fan_in**0.5)
 
@@ -240,11 +245,14 @@ class Generator:
         self.nodes[-1].output.insert(0, f"final{len(self.nodes)}")
         return y
 
-    def model(self, kinds=None, steps=None):
-        rank = self.pick(3, 4, 4, 4, 5) if kinds else self.pick(1, 2, 3, 4, 4, 4, 4, 5)
+    def first_input(self, spatial):
+        rank = self.pick(3, 4, 4, 4, 5) if spatial else self.pick(1, 2, 3, 4, 4, 4, 4, 5)
         limits = {1: [300], 2: [40, 90], 3: [2, 18, 60], 4: [2, 14, 20, 20], 5: [1, 5, 6, 7, 8]}[rank]
         dtype = self.pick(np.float32, np.float32, np.int8, np.uint8)
-        self.values.append(self.input([self.between(1, limit) for limit in limits], dtype))
+        return self.input([self.between(1, limit) for limit in limits], dtype)
+
+    def model(self, kinds=None, steps=None):
+        self.values.append(self.first_input(spatial=bool(kinds)))
         kinds = kinds or (
             *("conv",) * 5, "pool", "matmul", "matmul", *("binary",) * 3, "unary", "unary", "reduction", "rearrange",
             "rearrange", "along_axis", "along_axis", "resize", "branch", "scan",
@@ -253,10 +261,12 @@ class Generator:
         while len(self.values) < wanted:
             x = self.values[-1] if self.random.random() < 0.7 else self.pick(*self.values)
             y = getattr(self, self.pick(*kinds))(x)
-            self.values += [y] if y and prod(y.shape) <= MAX_ELEMENTS else []
+            self.values += [y] if y and prod(y.shape) <= self.max_elements else []
         read = {name for node in self.nodes for name in node.input}
         outputs = [v for v in self.values[1:] if v.name not in read or self.random.random() < 0.1] or self.values[-1:]
+        return self.model_giving(outputs)
 
+    def model_giving(self, outputs):
         def info(name, dtype, shape):
             return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
@@ -306,7 +316,11 @@ def check_seed(seed, folder=None, kinds=None, steps=None):
     tolerance = assert_close(run_plan(plan, generator.inputs), expected)
     if folder:
         assert tolerance < 1, "integers must stay exact"
-        # One folder for each configuration of the runtime, so that make builds that only once.
-        own = Path(folder) / f"{plan.schedule.target.name}-{bool(plan.summary()['l3_bytes'])}"
-        check_plan_as_c(plan, expected, own, tolerance, "host", "CFLAGS=-O0")
+        check_in_c(plan, expected, folder, tolerance)
     return plan
+
+
+def check_in_c(plan, expected, folder, tolerance):
+    # One folder for each configuration of the runtime, so that make builds that only once.
+    own = Path(folder) / f"{plan.schedule.target.name}-{bool(plan.summary()['l3_bytes'])}"
+    check_plan_as_c(plan, expected, own, tolerance, "host", "CFLAGS=-O0")

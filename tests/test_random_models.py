@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.calibrated_models import check_calibrated_seed
 from tests.random_models import check_seed
 
 
@@ -19,6 +20,11 @@ def test_one_layer_of_any_shape_at_any_l1(kind, seed):
 @pytest.mark.parametrize("seed", range(16))
 def test_a_branching_graph_on_the_host_and_as_c(seed, folder):
     check_seed(seed, folder)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_calibrated_graph_is_within_a_step_at_each_quantiser_and_the_same_as_c(seed, folder):
+    check_calibrated_seed(seed, folder)
 
 
 def test_all_cores_take_one_branch_though_an_l3_transfer_then_reuses_its_flag(folder):

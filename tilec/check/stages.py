@@ -5,12 +5,15 @@ so far, so no difference is handed on, and the first stage that differs is the w
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from tilec.check.tolerance import difference, largest_finite
 from tilec.host.executor import Executor
+from tilec.ir.arithmetic import rint
 from tilec.ir.dtypes import FLOAT64, Array, DType, is_float
 from tilec.ir.evaluate import Evaluator
 from tilec.ir.expr import Expr
@@ -18,9 +21,10 @@ from tilec.ir.graph import Layer, Nest
 from tilec.ir.ports import input_arrays
 from tilec.ir.scalar_ops import LIBM
 from tilec.ir.schedule import Rerun, Schedule, Stage
-from tilec.ir.view import Buffer
+from tilec.ir.view import Buffer, View
 
 _CANCELLATION = 1e-5  # Of a float sum's largest term: what another order leaves of terms that cancel.
+_NEAR_TIE = 0.01  # Of a step.
 
 
 @dataclass(frozen=True)
@@ -31,23 +35,46 @@ class Followed:
 
 def follow_stages(schedule: Schedule, executor: Executor, inputs: Mapping[str, Any], precision: DType) -> Followed:
     evaluator = Evaluator({port.buffer: array.flatten() for port, array in input_arrays(schedule.graph, inputs)})
-    stages, wrong = _as_executed(schedule.body, evaluator), []
+    stages = _as_executed(schedule.body, evaluator)
+    wrong: list[Stage] = []
 
     def compare(on_host: Callable[[Buffer], Array]) -> None:
-        if wrong:
-            return
-        stage = next(stages)
-        layers = [call.layer for call in stage.calls]
-        cancelled = max(_largest_term(layer, evaluator) for layer in layers) * _CANCELLATION
-        evaluator.run(layers)
-        for view in (operand.view for operand in layers[-1].outputs):
-            got, expected = view.array(on_host(view.buffer), evaluator.counters), evaluator.array(view)
-            slack = cancelled if is_float(got.dtype) else any(map(_may_round_otherwise, layers))
-            if not difference(got, expected, slack, precision).close:
-                wrong.append(stage)
-            expected[...] = got
+        if not wrong and not _agrees(stage := next(stages), evaluator, on_host, precision):
+            wrong.append(stage)
 
     return Followed(executor.run_by_stage(inputs, compare), wrong[0] if wrong else None)
+
+
+def _agrees(stage: Stage, evaluator: Evaluator, on_host: Callable[[Buffer], Array], precision: DType) -> bool:
+    """Leaves the host's results in the evaluator."""
+    layers, agrees = [call.layer for call in stage.calls], True
+    inexact = any(map(_may_round_otherwise, layers))
+    cancelled = _CANCELLATION * max(_largest_term(layer, evaluator) for layer in layers)
+    evaluator.run(layers)
+    for view in (operand.view for operand in layers[-1].outputs):
+        got, expected = view.array(on_host(view.buffer), evaluator.counters), evaluator.array(view).copy()
+        slack = cancelled if is_float(got.dtype) else int(inexact)
+        if not difference(got, expected, slack, precision).close:
+            tipped = _with_ties_tipped(layers, view, evaluator) if inexact else []
+            nearest = np.clip(got, np.min([expected, *tipped], axis=0), np.max([expected, *tipped], axis=0))
+            agrees &= bool(tipped) and difference(got, np.asarray(nearest, got.dtype), slack, precision).close
+        evaluator.array(view)[...] = got
+    return agrees
+
+
+def _with_ties_tipped(layers: Sequence[Layer], view: View, evaluator: Evaluator) -> list[Array]:
+    """The result with near ties rounded down, and up. A layer may go on after a quantiser, and magnify its step."""
+
+    def tipped(layer: Layer, by: float) -> Layer:
+        if not isinstance(layer, Nest):
+            return layer
+        return replace(layer, result=layer.result.rewrite(lambda x: rint(x.args[0] + by) if x.op == "rint" else None))
+
+    results = []
+    for by in (-_NEAR_TIE, _NEAR_TIE):
+        evaluator.run([tipped(layer, by) for layer in layers])
+        results.append(evaluator.array(view).copy())
+    return results
 
 
 def _as_executed(items: Sequence[Stage | Rerun], evaluator: Evaluator) -> Iterator[Stage]:

@@ -68,7 +68,8 @@ def float_results(plan: Plan, model: onnx.ModelProto) -> list[str]:
 
 def layer_of(plan: Plan, model: onnx.ModelProto, name: str) -> str:
     """The layer that computes a tensor. It bears the name of the last tensor that was folded into it."""
-    ids = {layer.source.output_name: label for layer, label in layer_names(plan.graph).items()}
+    computing = {layer: label for layer, label in layer_names(plan.graph).items() if layer.source.op_types != ("Copy",)}
+    ids = {layer.source.output_name: label for layer, label in computing.items()}
     reached = {name}
     for node in sorted_nodes(model.graph.node):
         if name in node.output or reached.intersection(names_read(node)):
