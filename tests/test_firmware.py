@@ -72,6 +72,24 @@ def test_a_sample_that_would_crowd_l2_goes_to_l3(platform, tmp_path):
     assert (tmp_path / "sample.bin").exists()
 
 
+@pytest.mark.parametrize("platform", ["host", "qemu", "gvsoc"])
+def test_the_folder_may_have_any_name(platform, tmp_path):
+    require_platform(platform)
+    model, inputs = model_of([Call("MatMul", floats(4, 96), Fixed(floats(96, 64)))])
+    plan = tilec.plan(model, inputs=inputs, l1="4k", l2="12k")  # It loads its weights from a file.
+    check_plan_as_c(plan, None, tmp_path / "Zoë's réseau (2)", 0, platform)
+
+
+def test_the_simulator_is_given_no_path_that_it_could_garble(tmp_path):
+    require("make", RISCV_CC)
+    folder, stand_in = small_conv().emit(tmp_path / "mon réseau"), tmp_path / "simulator"
+    stand_in.write_text('#!/bin/sh\necho "$@" && test -f "${3#--binary=}"\n')
+    stand_in.chmod(0o755)
+    for path in (stand_in, "../simulator"):
+        printed = output_of(make_run(folder, "gvsoc", f"GVSOC={path}"))
+        assert printed == "--target=siracusa --work-dir=. --binary=network.elf run\n"
+
+
 def test_a_sample_that_fits_nowhere_is_refused_with_a_target_that_holds_it(tmp_path):
     require_platform("host")
     model, target = parsed("g (int8[3500,1000] x) => (int8[3500,1000] y) { y = Neg(x) }"), tmp_path / "larger.toml"

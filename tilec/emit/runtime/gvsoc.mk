@@ -15,8 +15,10 @@ TC_LDFLAGS += -nostartfiles -T$(LINKER_SCRIPT)
 
 include $(RUNTIME)/build.mk
 
-# The simulator opens files in its working directory.
+# The simulator opens files in its working directory. It garbles an accent or a space in a path, so it is started
+# there, and never sees this folder's name. A relative GVSOC still counts from here.
+FROM_HERE = $(if $(findstring /,$(filter-out /% ~%,$(firstword $(GVSOC)))),"$$OLDPWD"/)
 run: all
 	$(call require,$(GVSOC),$(GVSOC_ADVICE))
 	@$(if $(strip $(IMAGES)),cp $(IMAGES) $(BUILD))
-	@$(GVSOC) --target=siracusa --work-dir="$(CURDIR)/$(BUILD)" --binary="$(CURDIR)/$(PROGRAM)" $(GVSOC_FLAGS) run
+	@cd ./$(BUILD) && $(FROM_HERE)$(GVSOC) --target=siracusa --work-dir=. --binary=$(notdir $(PROGRAM)) $(GVSOC_FLAGS) run
