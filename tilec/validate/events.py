@@ -1,8 +1,16 @@
-"""Numbers every step that a schedule executes, and notes when each access to a tile starts and is known to be over."""
+"""Numbers every step that a schedule executes, and notes when each access to a tile starts and is known to be over.
+
+    moment   0      1      2         3      4
+    step     load   wait   barrier   call   barrier
+
+The load starts at 0. For the first core, which starts all transfers, it is over at the wait; the other cores know that
+only at the barrier after it. The call starts at 3, and is over for everyone at 4.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -17,6 +25,7 @@ class Accesses:
     """What one step does to one tile, each time that it runs."""
 
     stage: Stage
+    step: Move | Call
     starts: Array
     numbers: Array  # Of the tiles acted on.
     writes: bool
@@ -38,14 +47,16 @@ def trace(schedule: Schedule) -> Trace:
     found = Trace()
     marks: dict[Channel | None, list[Array]] = defaultdict(list)  # Waits by channel, and barriers.
     _trace_items(schedule.body, found, marks)
-    times = {key: np.sort(np.concatenate([*marks[key], [NEVER]])) for key in (*Channel, None)}
+    times = {key: np.sort(np.concatenate([*marks[key], [NEVER]]), kind="stable") for key in (*Channel, None)}
 
     def following(key: Channel | None, moments: Array) -> Array:
         return np.asarray(times[key][np.searchsorted(times[key], moments)])
 
-    for accesses in (accesses for listed in found.accesses.values() for accesses in listed):
+    for accesses in chain.from_iterable(found.accesses.values()):
         accesses.over_for_dma = following(accesses.channel, accesses.starts)
-        accesses.over_for_cores = following(None, accesses.over_for_dma)
+        accesses.over_for_cores = accesses.over_for_dma
+        if accesses.channel is not None:
+            accesses.over_for_cores = following(None, accesses.over_for_dma)
     return found
 
 
@@ -57,13 +68,12 @@ def _trace_items(items: Sequence[Stage | Rerun], found: Trace, marks: dict[Chann
             found.reruns.append((item, range(begin, found.now)))
             continue
         for steps, numbers in item.parts:
-            t = np.arange(numbers.start, numbers.stop)
             for place, step in enumerate(steps):
-                tile = t + step.trigger.shift
-                fires = (tile >= 0) & (tile < item.tiles) & (tile % step.trigger.period == step.trigger.phase)
-                moments = found.now + (t[fires] - numbers.start) * len(steps) + place
-                if moments.size:
-                    _note(item, step, moments, tile[fires], found, marks)
+                tiles = np.arange(step.trigger.phase, item.tiles, step.trigger.period)
+                turns = tiles - step.trigger.shift - numbers.start  # When it acts on each, from the part's start.
+                fires = (turns >= 0) & (turns < len(numbers))
+                if fires.any():
+                    _note(item, step, found.now + turns[fires] * len(steps) + place, tiles[fires], found, marks)
             found.now += len(numbers) * len(steps)
         found.stages[item] = range(begin, found.now)
 
@@ -79,9 +89,10 @@ def _note(
         case Move():
             numbers = numbers * (not step.for_next_stage)
             for tile, writes in ((step.near, step.inbound), (step.far, not step.inbound)):
-                found.accesses[tile].append(Accesses(stage, moments, numbers, writes, step.channel))
+                found.accesses[tile].append(Accesses(stage, step, moments, numbers, writes, step.channel))
         case Call():
             private = [tile for tile in (step.partial, step.scratch) if tile]
             found.kernel_only.update(private)
-            for tile in dict.fromkeys([*step.inputs, *step.outputs, *private]):
-                found.accesses[tile].append(Accesses(stage, moments, numbers, tile not in step.inputs, None))
+            for tiles, writes in ((dict.fromkeys(step.inputs), False), ([*step.outputs, *private], True)):
+                for tile in tiles:
+                    found.accesses[tile].append(Accesses(stage, step, moments, numbers, writes, None))

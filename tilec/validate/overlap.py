@@ -1,11 +1,16 @@
-"""Does anything share bytes with something else that is in use at the same time?"""
+"""Does anything share bytes with something else that is in use at the same time?
+
+In `a = f(x); b = g(a); y = h(b)`, `a` is in use from the first step that writes it to the wait or barrier after the
+last that reads it. So `y` may have its bytes, and `b` may not, unless `g` reads `a` only at the element that it writes.
+A tensor that is used both inside and outside a loop is in use for the whole loop.
+"""
 
 from dataclasses import dataclass, replace
 
 from tilec.ir.schedule import Memory, Schedule
 from tilec.ir.view import Buffer
 from tilec.validate.events import NEVER, Trace
-from tilec.validate.geometry import require
+from tilec.validate.faults import require
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ def _buffer_uses(schedule: Schedule, trace: Trace) -> list[_Use]:
             moments[tile.buffer] += [int(accesses.starts[0]), int(accesses.over_for_dma[-1])]
             if accesses.writes:
                 written[tile.buffer] = min(written.get(tile.buffer, NEVER), int(accesses.starts[0]))
+    for buffer in [*written, *graph.output_buffers]:
+        require(buffer in moments, f"{buffer.name!r} has no home")
     for port in graph.input_ports:
         moments[port.buffer].append(-1)
     for buffer in graph.output_buffers:
