@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from itertools import permutations, product
+from math import prod
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from tilec.ir.schedule import Memory, Move
 from tilec.planner.groups import single
 from tilec.planner.placement import live_bound
 from tilec.planner.scoring import Scorer, Style
+from tilec.planner.tile_sizes import candidate_sizes
 
 
 def checked(proto, folder=None, **flags):
@@ -41,27 +43,76 @@ SMALL_LAYERS = {
 }
 
 
+def every_tiling(group, target):
+    """The L1, traffic and cycles of all tile sizes and orders, with one or two buffers, with or without scratch."""
+    sizes = np.array(list(product(*(range(1, loop.extent + 1) for loop in group.loops)))).T
+    reductions = [number for number, loop in enumerate(group.loops) if loop.reduces]
+    parallel = range(len(group.loops) - len(reductions))
+    found = []
+    for scratch in (False, True):
+        scorer = Scorer(group, sizes, np.full(sizes.shape[1], scratch), target, 4)
+        for order, double in product(permutations(parallel), (False, True)):
+            costs = scorer.costs(Style((*order, *reductions), double))
+            found.append([costs.l1_bytes, costs.traffic_bytes, costs.cycles])
+    return np.rint(np.concatenate(found, axis=1))
+
+
 @pytest.mark.parametrize("objective", ["cycles", "traffic"])
 @pytest.mark.parametrize("l1", [120, 300, 700, 4096])
 @pytest.mark.parametrize("name", SMALL_LAYERS)
 def test_brute_force_finds_nothing_better_than_the_solver(name, l1, objective):
     plan = tilec.plan(SMALL_LAYERS[name](), l1=l1, objective=objective)
     (option,) = plan.planned.choice.options
-    group = single(plan.planned.timeline, 0)
-    sizes = np.array(list(product(*(range(1, loop.extent + 1) for loop in group.loops)))).T
-    reductions = [number for number, loop in enumerate(group.loops) if loop.reduces]
-    parallel = range(len(group.loops) - len(reductions))
+    l1_bytes, traffic_bytes, cycles = every_tiling(single(plan.planned.timeline, 0), plan.schedule.target)
 
     def rank(traffic_bytes, cycles):
-        return (round(traffic_bytes) if objective == "traffic" else 0, round(cycles))
+        return (traffic_bytes if objective == "traffic" else 0, cycles)
 
-    found = []
-    for scratch, order, double in product((False, True), permutations(parallel), (False, True)):
-        scorer = Scorer(group, sizes, np.full(sizes.shape[1], scratch), plan.schedule.target, 4)
-        costs = scorer.costs(Style((*order, *reductions), double))
-        found += map(rank, *(figure[costs.l1_bytes <= l1] for figure in (costs.traffic_bytes, costs.cycles)))
-    assert rank(option.cost.traffic_bytes, option.cost.cycles) == min(found)
+    fits = l1_bytes <= l1
+    assert rank(option.cost.traffic_bytes, option.cost.cycles) == min(map(rank, traffic_bytes[fits], cycles[fits]))
     assert plan.summary()["solver_status"] == "optimal"
+
+
+def one_node(x, y, node, **weights):
+    return model(f"({x} x) => ({y} y) {{ y = {node} }}", **weights)
+
+
+LARGER_LAYERS = {
+    "matmul": lambda: one_node("float[37,50]", "float[37,44]", "MatMul (x, w)", w=(50, 44)),
+    "int8 matmul": lambda: one_node("int8[45,70]", "int32[45,30]", "MatMulInteger (x, w)", w=np.ones((70, 30), "i1")),
+    "vector": lambda: one_node("float[1,300]", "float[1,130]", "MatMul (x, w)", w=(300, 130)),
+    "conv": lambda: one_node("float[1,1,22,19]", "float[1,12,22,19]", "Conv <pads=[1,1,1,1]> (x, w)", w=(12, 1, 3, 3)),
+    "int8 conv": lambda: one_node(
+        "int8[1,6,13,11]", "int32[1,10,13,11]", "ConvInteger <pads=[1,1,1,1]> (x, w)", w=np.ones((10, 6, 3, 3), "i1")
+    ),
+    "depthwise": lambda: one_node(
+        "float[1,12,17,15]", "float[1,12,17,15]", "Conv <pads=[1,1,1,1], group=12> (x, w)", w=(12, 1, 3, 3)
+    ),
+    "pool": lambda: one_node("float[1,30,201]", "float[1,30,100]", "MaxPool <kernel_shape=[3], strides=[2]> (x)"),
+    "maximum": lambda: one_node("float[150,211]", "float[150,1]", "ReduceMax (x, axes)", axes=np.array([1])),
+}
+# The mean and the worst loss over L1 sizes that docs/planner.md states. They are measured, not proved.
+PRUNING_LOSSES = {"cycles": (0.03, 0.30), "traffic": (0.015, 0.14)}
+
+
+@pytest.mark.parametrize("name", LARGER_LAYERS)
+def test_pruning_loses_no_more_to_brute_force_than_the_docs_say(name):
+    def planned(l1, objective):
+        plan = tilec.plan(LARGER_LAYERS[name](), l1=l1, objective=objective, no_fuse=True)
+        (option,) = [option for option in plan.planned.choice.options if option.group.loops[-1].reduces]
+        return option, plan.schedule.target
+
+    option, target = planned(300, "cycles")
+    group = option.group
+    assert candidate_sizes(group, {}, 300).shape[1] < prod(loop.extent for loop in group.loops) / 2
+    l1_bytes, traffic_bytes, cycles = every_tiling(group, target)
+    for objective, (mean, worst) in PRUNING_LOSSES.items():
+        losses = []
+        for l1 in np.geomspace(300, 30_000, 40).astype(int).tolist():
+            cost = planned(l1, objective)[0].cost
+            chosen, possible = (cost.cycles, cycles) if objective == "cycles" else (cost.traffic_bytes, traffic_bytes)
+            losses.append(chosen / possible[l1_bytes <= l1].min() - 1)
+        assert min(losses) == 0 and np.mean(losses) <= mean and max(losses) <= worst, (objective, losses)
 
 
 def test_an_operand_that_stays_the_same_is_fetched_once():
