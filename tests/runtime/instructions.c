@@ -1,0 +1,105 @@
+/* Prints a checksum for each function of tc_xpulp.h and tc_products.h that has both an Xpulp form and a plain one. */
+#include <stdio.h>
+
+#include "tc_products.h"
+
+enum { TRIALS = 60, BYTES = 1024 };
+
+static uint32_t state, checksum;
+static uint8_t source[BYTES] __attribute__((aligned(4))), target[BYTES] __attribute__((aligned(4)));
+
+static int32_t random_word(void) {
+    state ^= state << 13;
+    state ^= state >> 17;
+    state ^= state << 5;
+    return state;
+}
+
+static int32_t between(int32_t low, int32_t high) { return low + (uint32_t)random_word() % (high - low + 1); }
+
+static void note(int32_t value) { checksum = (checksum << 5 | checksum >> 27) * 31 + value; }
+
+static void note_bytes(const uint8_t *bytes, int32_t count) {
+    for (int32_t place = 0; place < count; place++) note(bytes[place]);
+}
+
+/* Runs `body` on random words `a`, `b` and `c`, a `small` number of any size, and fresh `source` and `target`. */
+#define CHECK(name, body)                                                                       \
+    do {                                                                                        \
+        state = 1, checksum = 0;                                                                \
+        for (int trial = 0; trial < TRIALS; trial++) {                                          \
+            start_trial();                                                                      \
+            TC_UNUSED const int32_t a = random_word(), b = random_word(), c = random_word();    \
+            TC_UNUSED const int32_t small = a >> between(8, 31), count = between(1, 9);         \
+            body;                                                                               \
+        }                                                                                       \
+        printf("%s %lu\n", name, (unsigned long)checksum);                                      \
+    } while (0)
+#define VALUE(call) CHECK(#call, note(call))
+#define EFFECT(call, bytes) CHECK(#call, call; note_bytes(target, bytes))
+
+#define STEP(suffix, step)                                                                                       \
+    CHECK("take " #suffix " " #step, uint8_t *at = source + 64; note(tc_take_##suffix(&at, step)); note(at - source)); \
+    CHECK("put " #suffix " " #step,                                                                              \
+          uint8_t *at = target + 64; tc_put_##suffix(&at, step, a); note(at - target); note_bytes(target, 128))
+#define STEPS(suffix) STEP(suffix, 4); STEP(suffix, -36); STEP(suffix, count - 5)
+
+static __attribute__((noinline)) void start_trial(void) {
+    for (int place = 0; place < BYTES; place++) source[place] = random_word(), target[place] = 0xA5;
+}
+
+typedef void product_t(TC_PRODUCT_PARAMETERS(int32_t));
+
+static void multiply(product_t *product, int lanes, int packed) {
+    const int32_t segments = between(1, 3), words = between(1, 4), columns = packed ? 4 * between(1, 2) : between(1, 8);
+    uint8_t *table[4 * 3 + 2]; /* The packed form reads two entries ahead. */
+    int32_t totals[4 * 8];
+    for (int piece = 0; piece < 4 * 3 + 2; piece++) table[piece] = source + between(0, 400);
+    product(table, segments, words, source + 512, 4 * segments * words, columns, totals);
+    for (int32_t place = 0; place < lanes * columns; place++) note(totals[place]);
+}
+#define PRODUCTS(signs)                                         \
+    CHECK("packed " #signs, multiply(tc_packed_##signs, 4, 1)); \
+    CHECK("block " #signs, multiply(tc_block_##signs, 4, 0));   \
+    CHECK("vector " #signs, multiply(tc_vector_##signs, 1, 0))
+
+int main(void) {
+    VALUE(tc_multiply(a, b));
+    VALUE(tc_p_min(a, b));
+    VALUE(tc_p_max(a, b));
+    VALUE(tc_max4_s(a, b));
+    VALUE(tc_max4_u(a, b));
+    VALUE(tc_dot4_ss(a, b));
+    VALUE(tc_dot4_us(a, b));
+    VALUE(tc_dot4_uu(a, b));
+    VALUE(tc_add_dot4_ss(c, a, b));
+    VALUE(tc_add_dot4_us(c, a, b));
+    VALUE(tc_add_dot4_uu(c, a, b));
+    VALUE(tc_mac(c, a, b));
+    VALUE(tc_p_addn(c, a, b));
+    VALUE(tc_shuffle(c, a, b & 0x07070707));
+    VALUE(tc_clip_signed(small, 8));
+    VALUE(tc_clip_signed(small, 16));
+    VALUE(tc_clip_unsigned(small, 8));
+    VALUE(tc_clip_unsigned(small, 16));
+    STEPS(i8);
+    STEPS(u8);
+    STEPS(i16);
+    STEPS(u16);
+    STEPS(i32);
+    CHECK("take bytes", uint8_t *at = source + count; note(tc_take_bytes(&at, 3)); note(at - source));
+    EFFECT(tc_fill_words(target, a, count), 64);
+    EFFECT(tc_clear_bytes4(target + count), 64);
+    EFFECT(tc_copy_run(target + 1, source + 2, 4), 64);
+    EFFECT(tc_copy_run(target + 1, source + 2, 8), 64);
+    EFFECT(tc_copy_run(target + 1, source + 2, 12), 64);
+    EFFECT(tc_copy_run(target + 1, source + 2, 4 * count), 64);
+    EFFECT(tc_copy_run(target, source, count), count);
+    EFFECT(tc_copy_items(target, source, 7, count, 1), 64);
+    EFFECT(tc_copy_items(target, source, 12, count, 4), 64);
+    PRODUCTS(ss);
+    PRODUCTS(us);
+    PRODUCTS(su);
+    PRODUCTS(uu);
+    return 0;
+}

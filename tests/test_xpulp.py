@@ -1,0 +1,127 @@
+"""The kernels' real assembly, run under QEMU by the trap handler in runtime/xpulp.c."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+import tilec
+from tests.calls import Call, Fixed, model_of
+from tests.harness import make_run
+from tests.test_chip_kernels import Layers
+from tests.test_runtime import PROGRAMS, RUNTIME, TOOLS, require, write_project
+from tilec.ir.evaluate import evaluate
+
+HEADERS = ("tc_xpulp.h", "tc_products.h")
+STATEMENT = re.compile(r"__asm__(?: volatile)?\(")
+
+
+def run_with_assembly(folder):
+    require("make", *TOOLS["qemu"])
+    shutil.copy(PROGRAMS / "xpulp.c", folder)
+    return make_run(folder, "qemu", "CFLAGS=-DTC_XPULP", "LDFLAGS=xpulp.c")
+
+
+def damage(folder, right, wrong):
+    """Writes the headers afresh, with one text replaced."""
+    texts = {name: (RUNTIME / name).read_text() for name in HEADERS}
+    assert sum(text.count(right) for text in texts.values()) == 1
+    for name, text in texts.items():
+        (folder / "runtime" / name).write_text(text.replace(right, wrong))
+
+
+@pytest.fixture(scope="module")
+def instructions(tmp_path_factory):
+    """A folder with instructions.c, and what its plain C forms print."""
+    require("make", *TOOLS["qemu"])
+    folder = tmp_path_factory.mktemp("instructions")
+    write_project(folder, "instructions.c")
+    plain = make_run(folder, "qemu")
+    assert plain.returncode == 0 and plain.stdout, plain.stderr
+    return folder, plain.stdout
+
+
+def test_each_instruction_and_inner_loop_does_what_its_c_form_says(instructions, tmp_path):
+    write_project(tmp_path, "instructions.c")
+    done = run_with_assembly(tmp_path)
+    # The handler would add a line for each instruction that it knows and never ran.
+    assert (done.returncode, done.stdout) == (0, instructions[1]), done.stderr
+
+
+FAULTS = {
+    "a dot product with other signs": ('"0x57, 1, 0x44"', '"0x57, 1, 0x4C"'),
+    "no such instruction": ('"0x33, 0, 0x21"', '"0x33, 0, 0x23"'),
+    "a clip one bit short": ("(bits) + 1)", "(bits))"),
+    "a loop one instruction short": ('"%[words]", 14', '"%[words]", 13'),
+    "a loop one instruction long": ('"%9", 9', '"%9", 10'),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_wrong_assembly_is_caught(instructions, fault):
+    folder, expected = instructions
+    damage(folder, *FAULTS[fault])
+    done = run_with_assembly(folder)
+    assert done.stdout.splitlines()[0] == expected.splitlines()[0], done.stderr  # It was built, and ran.
+    assert done.stdout != expected
+
+
+def varied_layers():
+    """Independent layers that between them need every way to gather rows, multiply them and store results."""
+    layers = Layers(0)
+
+    def product(op_type, dtype, shape, weights, **attributes):
+        return Call(op_type, layers.values(dtype, *shape), Fixed(layers.values(dtype, *weights)), **attributes)
+
+    return model_of(
+        [
+            product("ConvInteger", np.int8, (1, 3, 6, 6), (6, 3, 3, 3), pads=[1, 1, 1, 1]),
+            product("ConvInteger", np.uint8, (1, 7, 5, 5), (4, 7, 3, 3)),
+            product("ConvInteger", np.int8, (1, 8, 5, 5), (8, 8, 3, 3), pads=[1, 1, 1, 1]),
+            product("ConvInteger", np.int8, (1, 4, 6, 6), (4, 1, 3, 3), group=4),
+            product("Conv", np.float32, (1, 1, 7, 7), (6, 1, 3, 3), pads=[1, 1, 1, 1]),
+            product("MatMulInteger", np.int8, (1, 32), (32, 7)),
+            Call("Gemm", layers.values(np.float32, 12, 8), Fixed(layers.values(np.float32, 12, 8)), transA=1),
+            Call("MaxPool", layers.values(np.float32, 1, 3, 6, 6), kernel_shape=[2, 2]),
+            Call("QuantizeLinear", layers.values(np.float32, 7, 9), *layers.quantization(np.int8, 0.0037)),
+            Call("Clip", layers.values(np.int32, 40) >> 22, Fixed(np.int32(-128)), Fixed(np.int32(127))),
+            Call("Transpose", layers.values(np.int16, 5, 3, 11), perm=[2, 0, 1]),
+        ]
+    )
+
+
+def self_test_passes(folder):
+    done = run_with_assembly(folder)
+    assert done.returncode == 0 and "PASS" in done.stdout, (done.stdout + done.stderr)[-4000:]
+    return done.stdout
+
+
+def mark_statements(folder):
+    """Makes each asm statement note that it was reached. Gives their places, in the order of their numbers."""
+    places = []
+    for name in HEADERS:
+        lines = (RUNTIME / name).read_text().splitlines(keepends=True)
+        for number, line in enumerate(lines):
+            lines[number], found = STATEMENT.subn(rf'\g<0>".insn u 0x6B, x0, {len(places)}\\n" ', line)
+            places += [f"{name}:{number + 1}"] * found
+        (folder / "runtime" / name).write_text("".join(lines))
+    return places
+
+
+def test_a_network_passes_its_self_test_and_reaches_every_asm_statement(tmp_path):
+    model, inputs = varied_layers()
+    plan = tilec.plan(model, inputs=inputs)
+    plan.emit(tmp_path, expect=evaluate(plan.graph, inputs), atol=1e-5)
+    places = mark_statements(tmp_path)
+    reached = {places[int(number)] for number in re.findall(r"xpulp: reached (\d+)", self_test_passes(tmp_path))}
+    assert reached and reached == set(places)
+
+
+def test_a_tiled_int8_network_passes_its_self_test_unless_an_encoding_is_wrong(tmp_path):
+    plan = tilec.plan("demo:kws-int8", l1="16k")
+    plan.emit(tmp_path, expect=evaluate(plan.graph, plan.sample_inputs()), atol=1e-6)
+    self_test_passes(tmp_path)
+    damage(tmp_path, "kind == TC_SS ? 0x5C", "kind == TC_SS ? 0x54")
+    done = run_with_assembly(tmp_path)
+    assert done.returncode != 0 and "FAIL" in done.stdout, done.stderr
