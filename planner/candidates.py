@@ -108,6 +108,8 @@ class Lister:
             for fused in self._fused[group.last]:
                 if timeline.names[timeline.layers[fused.first]] in self._settings.pins or misses > _FUSION_PATIENCE:
                     break
+                if _reads_what_it_replaces(fused):
+                    break
                 if not crowded[fused.first]:
                     continue
                 cost, apart = self._worth(fused, room), sum(alone[fused.first :])
@@ -177,3 +179,10 @@ class Lister:
                 found.append(front.untiled(capacities[0]))
             self._chosen[key] = list(dict.fromkeys(tiling for tiling in found if tiling))
         return self._chosen[key]
+
+
+def _reads_what_it_replaces(group: Group) -> bool:
+    """Whether one tile may overwrite a part of a loop's state that a later tile needs. Its own part is safe."""
+    (result,) = (stream for stream in group.streams if not stream.inbound)
+    reads = [stream for stream in group.streams if stream.inbound and stream.buffer is result.buffer]
+    return any((stream.view, stream.box) != (result.view, result.box) for stream in reads)
