@@ -2,7 +2,7 @@
 
 python -m bench.conformance                     everything
 python -m bench.conformance resize --side host  the cases whose names match
-python -m bench.conformance --record            also update tilec/conformance.json and docs/operators.md
+python -m bench.conformance --record            also update tilec/readers/onnx/conformance.json and docs/operators.md
 """
 
 import argparse
@@ -20,13 +20,13 @@ from typing import Any
 
 import onnx
 
-from bench.node_cases import NodeCase, check_as_c, check_on_host, node_cases
+from harness.node_cases import NodeCase, check_as_c, check_on_host, node_cases
 from tilec.frontend.model_inputs import InputSettings
-from tilec.ir.contraction import contraction
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Routine, layers
-from tilec.model.reading import read_graph
-from tilec.support import OUTCOMES, operator_rows, recorded_outcomes
+from tilec.kernels.contraction import contraction
+from tilec.readers.onnx.reading import read_graph
+from tilec.readers.onnx.support import OUTCOMES, operator_rows, recorded_outcomes
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
 _MARKER = "<!-- Generated from here on. -->\n"

@@ -11,10 +11,10 @@ import tempfile
 from math import prod
 
 import tilec
-from tests.cases import cases
-from tests.harness import check_plan_as_c
-from tilec.ir.contraction import contraction
+from harness.cases import cases
+from harness.runs import check_plan_as_c
 from tilec.ir.graph import layers
+from tilec.kernels.contraction import contraction
 
 # Deeploy bf64cfae's best cycles in the same simulator, and the same network as a QDQ file.
 MODELS = {

@@ -8,8 +8,8 @@ import sys
 import tempfile
 import traceback
 
-from tests.calibrated_models import check_calibrated_seed
-from tests.random_models import check_seed
+from harness.calibrated_models import check_calibrated_seed
+from harness.random_models import check_seed
 
 
 def main():

@@ -25,16 +25,17 @@ import numpy as np
 import onnxruntime
 
 import tilec
-from tests.cases import cases
+from harness.cases import cases
 from tilec.host.cache import kernel_address
 from tilec.host.executor import Executor
-from tilec.ir.contraction import contraction
 from tilec.ir.dtypes import FLOAT32, INT32, INT64
 from tilec.ir.errors import FitError
 from tilec.ir.expr import variable
-from tilec.ir.schedule import TILE, Memory
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import TILE
 from tilec.ir.statements import Code
 from tilec.ir.transfers import over_tiles
+from tilec.kernels.contraction import contraction
 from tilec.kernels.host.forms import host_form
 from tilec.kernels.host.vectors import add_pair_products, multiply_add, vector_at
 from tilec.kernels.site import Kernel

@@ -14,8 +14,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 import tilec
-from tests.cases import cases
-from tests.harness import check_plan_as_c, run_plan
+from harness.cases import cases
+from harness.runs import check_plan_as_c, run_plan
 
 MODELS = ("KeywordSpotting", "ImageClassification", "VisualWakeWords", "AnomalyDetection")
 # Flags, figure, and Deeploy 0.2.1's figure for each model.

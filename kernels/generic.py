@@ -1,29 +1,26 @@
-"""The kernel for any layer, as plain loops. It is written once, for both back ends."""
+"""What both back ends share: a routine as plain loops, and a Nest's expressions at one iteration."""
 
 from collections.abc import Sequence
 
 from tilec.ir.arithmetic import minimum
 from tilec.ir.dtypes import BOOL, INT32, INT64
 from tilec.ir.expr import Expr, const
-from tilec.ir.graph import Nest, Routine, identity, total
+from tilec.ir.graph import Routine
 from tilec.ir.statements import Assign, Block, Code, For, If, Require, Statement, While
 from tilec.kernels.site import Site, load
 
 
-def generic_body(site: Site, split: int) -> Block:
+def routine_body(site: Site, split: int) -> Block:
     """The cores share the parallel loop `split`; with -1, one does it all."""
     code, layer = Code(), site.layer
-    parallel = [number for number, loop in enumerate(layer.loops) if not loop.reduces]
-    counts = [site.parameter(f"count{loop}", site.count(loop)) for loop in parallel]
+    assert isinstance(layer, Routine)
+    counts = [site.parameter(f"count{loop}", site.count(loop)) for loop in range(len(layer.loops))]
     first, own = const(0, site.word), list(counts)
     if split >= 0:
         first, own[split] = core_share(code, site, counts[split])
     with code.when(site.core < 1 if split < 0 else own[split] > 0), code.loops(own) as local:
         index = [place + first if loop == split else place for loop, place in enumerate(local)]
-        if isinstance(layer, Routine):
-            code.add(*_RoutineBinder(site, index).block(layer.body))
-        else:
-            _nest_point(code, site, layer, index, counts)
+        code.add(*_RoutineBinder(site, index).block(layer.body))
     return code.block
 
 
@@ -32,37 +29,6 @@ def core_share(code: Code, site: Site, count: Expr) -> tuple[Expr, Expr]:
     share = code.variable((count + site.cores - 1) / site.cores)
     first = code.variable(share * site.core)
     return first, code.variable(minimum(count - first, share))
-
-
-def _nest_point(code: Code, site: Site, nest: Nest, index: list[Expr], counts: Sequence[Expr]) -> None:
-    def finish(result: Expr) -> None:
-        value = bind(code, site, result, index)
-        code.set(load(site.base(site.output), site.offset(site.output, index), value.dtype), value)
-
-    result = site.with_parameters(nest.result)
-    if nest.term is None:
-        return finish(result)
-    dtype, splits = nest.term.dtype, site.call.partial is not None
-    running = code.variable(identity(nest.reducer, dtype))
-    if splits:
-        flat = const(0, site.word)
-        for place, count in zip(index, counts):
-            flat = flat * count + place
-        saved = load(site.parameter("partial", site.area(site.call.partial)), flat * dtype.itemsize, dtype)
-        with code.when(~site.parameter("starts", site.starts_reduction(), BOOL)):
-            code.set(running, saved)
-    reductions = range(len(index), len(nest.loops))
-    with code.loops([site.parameter(f"count{loop}", site.count(loop)) for loop in reductions]) as inner:
-        term = bind(code, site, site.with_parameters(nest.term), index + inner)
-        code.set(running, Expr.apply(nest.reducer, running, term))
-    result = result.substitute({total(dtype): running})
-    if not splits:
-        return finish(result)
-    with code.when(site.parameter("ends", site.ends_reduction(), BOOL)):
-        finish(result)
-    with code.otherwise():
-        code.set(saved, running)
-    return None
 
 
 def bind(code: Code, site: Site, expr: Expr, index: Sequence[Expr]) -> Expr:

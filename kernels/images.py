@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tilec.ir.dtypes import Array
-from tilec.ir.schedule import Call, Memory, Schedule, Span
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import Call, Schedule, Span
 from tilec.kernels.site import Invocation
 
 

@@ -10,13 +10,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from tilec.ir.arithmetic import equal
 from tilec.ir.dtypes import BOOL, UINT64, Array, DType, is_float
 from tilec.ir.expr import Expr, const, variable
-from tilec.ir.graph import Operand
-from tilec.ir.schedule import TILE, Call, Memory, Tile
+from tilec.ir.graph import Nest, Operand, padded_axes
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import TILE, Call, Tile
 from tilec.ir.statements import Block
-from tilec.ir.work_split import padded_axes
 
 POINTER = UINT64  # Only parameters have this role; `load` takes one and a byte offset.
 Packer = Callable[[Array], Array]
@@ -53,8 +55,9 @@ class Invocation(Generic[Body]):
 class Site:
     def __init__(self, call: Call, word: DType) -> None:
         """`word` is the integer type for counts and offsets inside the kernel."""
-        self.call, self.layer, self.word = call, call.layer, word
-        self.operands: tuple[Operand, ...] = call.layer.inputs + call.layer.outputs
+        self.call, self.word = call, word
+        self.layer = call.layer.spelled_out if isinstance(call.layer, Nest) else call.layer
+        self.operands: tuple[Operand, ...] = self.layer.inputs + self.layer.outputs
         self.tiles: tuple[Tile, ...] = call.inputs + call.outputs
         self.output = len(call.inputs)  # The number of the first output among `operands`.
         self.core, self.cores = variable("core", word), variable("cores", word)
@@ -66,6 +69,10 @@ class Site:
 
     def count(self, loop: int) -> Expr:
         return self.call.ranges[loop].extent(TILE)
+
+    @property
+    def largest_extents(self) -> list[Array]:
+        return [np.array([span.max_extent]) for span in self.call.ranges]
 
     def start(self, loop: int) -> Expr:
         return self.call.ranges[loop].start(TILE)

@@ -1,28 +1,42 @@
-"""Lists the solver's candidates: groups, which of their tensors stay in L1, and the best tilings for the room left."""
+"""Lists the solver's options: groups, their methods, their operands' homes, and the best tilings for the room left.
+
+For `b = conv2(a)` with `a` and `b` of 16k each, in 64k of L1:
+
+    a in L2, b in L2    the best tiling in 64k
+    a in L1, b in L2    the best in 48k; and likewise with b in L1
+    a in L1, b in L1    the best in 32k
+
+Each is listed again for less room, in case a skip connection passes by or the next layer prefetches its weights. Where
+L2 is short, each is listed again with the weights in L3. Then come `conv1+conv2` and any longer groups that pay.
+"""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
 
 from tilec.ir.view import Buffer
-from tilec.planner.groups import Group, fused_groups, single
+from tilec.planner.groups import Group, fused_groups, single, skips_work
 from tilec.planner.options import Catalogue, Front, Option, Tiling, overwritable
 from tilec.planner.settings import Settings
+from tilec.planner.spill import Spill
 from tilec.planner.timeline import Timeline
+from tilec.planner.variants import refusal
 
-_MAX_LEVEL_CHOICES = 4  # A group with more tensors than this keeps them in L1 in bundles.
+_MAX_BUNDLES = 4  # A group with more tensors than this keeps them in L1 in bundles.
 _FUSION_ALLOWANCE = 2.0  # A group that costs this much more than its layers apart is not grown further ...
 _FUSION_PATIENCE = 1  # ... nor is one that failed to pay more often than this.
+_KEPT_FRONTS = 64  # Fronts are large, and equal shapes tend to be close together.
 
 
 @dataclass(frozen=True)
 class Room:
     l1_bytes: int
-    l2_bytes: int  # For the arena: the weights are already taken off.
-    in_l3: frozenset[Buffer] = frozenset()
+    l2_bytes: int  # For the arena and the constants.
+    arena_bytes: int  # What the constants are likely to leave of it. It decides which options are listed.
+    spill: Spill = field(default_factory=Spill)
     least_l2: bool = False  # Whether using less of it is a goal.
     l1_withheld: Mapping[int, int] = field(default_factory=dict)  # By position, for gaps between blocks.
 
@@ -48,69 +62,82 @@ class Lister:
         self._fused: dict[int, list[Group]] = {}
         self._recent: dict[Hashable, Front] = {}
 
-    def least_l1_bytes(self, group: Group, in_l3: frozenset[Buffer] = frozenset()) -> int:
-        key = self._key(group, set(), in_l3)
-        if key not in self._least:
-            self._least[key] = self.front(group, set(), in_l3).least_l1_bytes
-        return self._least[key]
+    def least_l1_bytes(self, group: Group, in_l3: Set[Buffer] = frozenset()) -> int:
+        needs = []
+        for variant in self._catalogue.variants(group):
+            key = self._key(variant, set(), in_l3)
+            if key not in self._least:
+                self._least[key] = self._front(variant, set(), in_l3).least_l1_bytes
+            needs.append(self._least[key])
+        if not needs:
+            raise refusal(group.root, self._timeline.name_at(group.last), self._settings)
+        return min(needs)
 
-    def front(self, group: Group, resident: set[Buffer], in_l3: frozenset[Buffer]) -> Front:
-        key = self._key(group, resident, in_l3)
+    def least_constant_bytes(self) -> int:
+        """With each layer on the method that stores least."""
+        constants: set[Buffer] = set()
+        for group in self.singles:
+            stored = [
+                [x.buffer for x in way.streams if x.buffer.is_constant] for way in self._catalogue.variants(group)
+            ]
+            constants.update(min(stored, key=lambda buffers: sum(buffer.nbytes for buffer in buffers)))
+        return sum(self._timeline.aligned(buffer.nbytes) for buffer in constants)
+
+    def _front(self, variant: Group, resident: Set[Buffer], in_l3: Set[Buffer]) -> Front:
+        key = self._key(variant, resident, in_l3)
         if key not in self._recent:
-            if len(self._recent) > 64:  # Fronts are large, and equal shapes tend to be close together.
+            if len(self._recent) > _KEPT_FRONTS:
                 del self._recent[next(iter(self._recent))]
-            self._recent[key] = self._catalogue.front(group, resident, in_l3)
+            self._recent[key] = self._catalogue.front(variant, resident, in_l3)
         return self._recent[key]
 
-    def _key(self, group: Group, resident: set[Buffer], in_l3: frozenset[Buffer]) -> Hashable:
-        levels = tuple((stream.buffer in resident, stream.buffer in in_l3) for stream in group.streams)
-        return self._catalogue.shape_of(group), levels
+    def _key(self, variant: Group, resident: Set[Buffer], in_l3: Set[Buffer]) -> Hashable:
+        homes = tuple((stream.buffer in resident, stream.buffer in in_l3) for stream in variant.streams)
+        return self._catalogue.shape_of(variant), homes
 
     def candidates(self, room: Room) -> Candidates:
-        timeline, fuse = self._timeline, self._settings.fuse
-        floor = max((self.least_l1_bytes(group, room.in_l3) for group in self.singles), default=0)
-        may_stay = [
-            buffer
-            for buffer in timeline.lifetimes
-            if fuse and buffer not in timeline.pinned and timeline.aligned(buffer.nbytes) <= room.l1_bytes
-        ]
+        timeline = self._timeline
+        movable = [buffer for buffer in timeline.lifetimes if buffer not in timeline.pinned]
+        may_stay = [b for b in movable if self._settings.fuse and timeline.aligned(b.nbytes) <= room.l1_bytes]
+        crowding = timeline.live_bytes(movable)
+        cramped = timeline.live_bytes(list(timeline.lifetimes)) > (0 if room.least_l2 else room.arena_bytes)
+        groups = list(self._groups(room, (crowding > room.l1_bytes // 2).tolist(), cramped.tolist()))
         # Where all tensors together are small beside L1, there is nothing to decide.
-        crowding = timeline.live_bytes([buffer for buffer in timeline.lifetimes if buffer not in timeline.pinned])
+        floor = max((self.least_l1_bytes(group, room.spill.tensors) for group in self.singles), default=0)
         space = np.array([room.l1_at(position) for position in range(len(crowding))])
         roomy = crowding <= np.minimum(space // 4, space - floor)
         must_stay = {b for b in may_stay if roomy[timeline.lifetimes[b].first : timeline.lifetimes[b].last + 1].all()}
+        must_stay -= {buffer for group in groups for buffer in group.internal}
         alive: list[list[Buffer]] = [[] for _ in timeline.layers]
         for buffer in may_stay:
             for position in range(timeline.lifetimes[buffer].first, timeline.lifetimes[buffer].last + 1):
                 alive[position].append(buffer)
         options: list[Option] = []
-        live = timeline.live_bytes(list(timeline.lifetimes))
-        cramped = live > (0 if room.least_l2 else room.l2_bytes)
-        for number, group in enumerate(self._groups(room, (crowding > room.l1_bytes // 2).tolist(), cramped.tolist())):
+        for number, group in enumerate(groups):
             if number % 16 == 0:
                 self._settings.progress(f"scoring layer {group.last + 1} of {len(timeline)}")
-            if must_stay.isdisjoint(group.internal):
-                near = dict.fromkeys(alive[group.first] + alive[group.last])
-                options += self._options(group, room, [b for b in near if b not in group.internal], must_stay)
+            near = [b for b in dict.fromkeys(alive[group.first] + alive[group.last]) if b not in group.internal]
+            for variant in self._catalogue.variants(group):
+                options += self._options(variant, room, near, must_stay)
         return Candidates(options, may_stay, must_stay)
 
     def _groups(self, room: Room, crowded: Sequence[bool], cramped: Sequence[bool]) -> Iterator[Group]:
-        """Fusion is tried where L1 is `crowded`. It has to pay, except where L2 is `cramped` too."""
+        """Fusion is tried where L1 is `crowded`, or where it skips work. It has to pay, unless L2 is `cramped` too."""
         timeline, alone = self._timeline, []
         for group in self.singles:
             yield group
             alone.append(self._worth(group, room))
-            if not (self._settings.fuse and crowded[group.last]):
+            if not self._settings.fuse or not (crowded[group.last] or timeline.reads_part(group.last)):
                 continue
             misses = 0
             if group.last not in self._fused:
                 self._fused[group.last] = list(fused_groups(timeline, group.last))
             for fused in self._fused[group.last]:
-                if timeline.names[timeline.layers[fused.first]] in self._settings.pins or misses > _FUSION_PATIENCE:
+                if timeline.name_at(fused.first) in self._settings.pins or misses > _FUSION_PATIENCE:
                     break
                 if _reads_what_it_replaces(fused):
                     break
-                if not crowded[fused.first]:
+                if not (crowded[fused.first] and crowded[fused.last]) and not skips_work(fused):
                     continue
                 cost, apart = self._worth(fused, room), sum(alone[fused.first :])
                 if cost > _FUSION_ALLOWANCE * apart:
@@ -122,59 +149,56 @@ class Lister:
 
     def _worth(self, group: Group, room: Room) -> float:
         """What the group costs with all of L1, and its tensors outside."""
-        key = (self._key(group, set(), room.in_l3), room.l2_bytes)
-        if key not in self._worths:
-            best = self.front(group, set(), room.in_l3).best(room.l1_bytes, room.l2_bytes)
-            by_traffic = self._settings.objective == "traffic"
-            self._worths[key] = math.inf if not best else best.cost.traffic_bytes if by_traffic else best.cost.cycles
-        return self._worths[key]
+        worths = [math.inf]
+        for variant in self._catalogue.variants(group):
+            key = (self._key(variant, set(), room.spill.tensors), room.arena_bytes)
+            if key not in self._worths:
+                best = self._front(variant, set(), room.spill.tensors).best(room.l1_bytes, room.arena_bytes)
+                self._worths[key] = best.cost.by(self._settings.objective) if best else math.inf
+            worths.append(self._worths[key])
+        return min(worths)
 
-    def _options(self, group: Group, room: Room, alive: list[Buffer], must_stay: set[Buffer]) -> Iterator[Option]:
+    def _options(self, variant: Group, room: Room, alive: list[Buffer], must_stay: set[Buffer]) -> Iterator[Option]:
         timeline = self._timeline
-        touched = {stream.buffer for stream in group.streams}
+        touched = {stream.buffer for stream in variant.streams}
         free = [buffer for buffer in alive if buffer in touched and buffer not in must_stay]
-        bundles = [free[start::_MAX_LEVEL_CHOICES] for start in range(min(len(free), _MAX_LEVEL_CHOICES))]
+        bundles = [free[start::_MAX_BUNDLES] for start in range(min(len(free), _MAX_BUNDLES))]
         passing = [timeline.aligned(b.nbytes) for b in alive if b not in touched and b not in must_stay]
         certain = sum(timeline.aligned(b.nbytes) for b in alive if b not in touched and b in must_stay)
-        reusable, output = overwritable(timeline, group), group.root.outputs[0].buffer
+        reusable, homes_in_l3 = overwritable(timeline, variant), room.spill.choices(variant)
+        may_prefetch = self._settings.fuse and timeline.follows_directly(variant.first)
         for chosen in product((False, True), repeat=len(bundles)):
             resident = (touched & must_stay).union(*(bundle for bundle, stays in zip(bundles, chosen) if stays))
-            overwrites = next(
-                (
-                    buffer
-                    for buffer in reusable
-                    if (buffer in resident) == (output in resident)
-                    and (buffer in resident or room.in_l3.isdisjoint((buffer, output)))
-                ),
-                None,
-            )
+            overwrites = _in_the_outputs_home(reusable, variant, resident, room.spill.tensors)
             held = sum(timeline.aligned(buffer.nbytes) for buffer in resident if buffer is not overwrites)
-            left = room.l1_at(group.last) - certain - held
+            left = room.l1_at(variant.last) - certain - held
             if left < 0:
                 continue
             # Others may want part of what is left: tensors that pass by, and the next group's first constants.
             claims = {0, sum(passing), *sorted(passing)[-2:]}
-            ahead = min(self._constant_bytes(group.last + 1), left // 3)
+            ahead = min(self._constant_bytes(variant.last + 1), left // 3)
             capacities = sorted({left - claim - early for claim in claims for early in (0, ahead)}, reverse=True)
-            for tiling in self._tilings(group, resident, room, tuple(capacities)):
-                yield Option(group, tiling, False, overwrites)
-                follows = group.first > 0 and timeline.blocks[group.first - 1] == timeline.blocks[group.first]
-                if follows and tiling.cost.early_bytes and self._settings.fuse:
-                    yield Option(group, tiling, True, overwrites)
+            for in_l3 in homes_in_l3:
+                for tiling in self._tilings(variant, resident, in_l3, tuple(capacities), room.arena_bytes):
+                    yield Option(variant, tiling, False, overwrites)
+                    if may_prefetch and tiling.cost.early_bytes:
+                        yield Option(variant, tiling, True, overwrites)
 
     def _constant_bytes(self, position: int) -> int:
         operands = self._timeline.layers[position].inputs if position < len(self._timeline) else ()
         return sum(self._timeline.aligned(x.buffer.nbytes) for x in operands if x.buffer.is_constant)
 
-    def _tilings(self, group: Group, resident: set[Buffer], room: Room, capacities: tuple[int, ...]) -> list[Tiling]:
-        key = (self._key(group, resident, room.in_l3), capacities, room.l2_bytes if room.in_l3 else 0)
+    def _tilings(
+        self, variant: Group, resident: Set[Buffer], in_l3: Set[Buffer], capacities: tuple[int, ...], arena_bytes: int
+    ) -> list[Tiling]:
+        staged = any(stream.buffer in in_l3 and stream.buffer not in resident for stream in variant.streams)
+        key = (self._key(variant, resident, in_l3), capacities, arena_bytes if staged else 0)
         if key not in self._chosen:
-            front = self.front(group, resident, room.in_l3)
-            staged = any(stream.buffer in room.in_l3 and stream.buffer not in resident for stream in group.streams)
-            spaces = [room.l2_bytes >> halvings for halvings in range(4)] if staged else [0]
+            front = self._front(variant, resident, in_l3)
+            spaces = [arena_bytes >> halvings for halvings in range(4)] if staged else [0]
             found = [front.best(l1_bytes, l2_bytes) for l1_bytes in capacities for l2_bytes in spaces]
             if staged:
-                found.append(front.best(capacities[0], min(front.least_l2_bytes(capacities[0]), room.l2_bytes)))
+                found.append(front.best(capacities[0], min(front.least_l2_bytes(capacities[0]), arena_bytes)))
             elif self._settings.fuse:  # One tile, with all of its constants prefetched, may beat what is best alone.
                 found.append(front.untiled(capacities[0]))
             self._chosen[key] = list(dict.fromkeys(tiling for tiling in found if tiling))
@@ -186,3 +210,14 @@ def _reads_what_it_replaces(group: Group) -> bool:
     (result,) = (stream for stream in group.streams if not stream.inbound)
     reads = [stream for stream in group.streams if stream.inbound and stream.buffer is result.buffer]
     return any((stream.view, stream.box) != (result.view, result.box) for stream in reads)
+
+
+def _in_the_outputs_home(
+    inputs: Sequence[Buffer], group: Group, resident: Set[Buffer], in_l3: Set[Buffer]
+) -> Buffer | None:
+    """The first of `inputs` that is in L1 like the group's output, or in L2 like it."""
+    output = group.root.outputs[0].buffer
+    for buffer in inputs:
+        if {buffer, output} <= resident or {buffer, output}.isdisjoint(resident | in_l3):
+            return buffer
+    return None

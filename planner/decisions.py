@@ -1,25 +1,35 @@
-"""A plan as the decisions that were made, by name, and the way back from them to the same schedule."""
+"""A plan as the decisions that were made, by name, and the way back from them to the same schedule.
+
+    {"layers": ["relu1#1"], "methods": ["cluster/product"], "tile": {"m": 8, "n": 16, "k": 64},
+     "loop_order": ["m", "n", "k"], "buffering": "double", "operands": ["l2", "l2", "l1"]}
+
+is enough to score one option again. Offsets and transfers follow from the options, so they are not stored.
+"""
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
+from tilec.ir.engine import Extents, Method, full_name
 from tilec.ir.errors import ScheduleError
 from tilec.ir.graph import Graph, Layer, Node, Repeat, dependencies, layers
 from tilec.ir.limits import MAX_TILES
+from tilec.ir.memories import Memory
 from tilec.ir.view import Buffer
+from tilec.planner.footprints import Footprints
 from tilec.planner.groups import Group, fused_groups, single
 from tilec.planner.options import Option, Tiling, overwritable
 from tilec.planner.planning import Planned, placed
-from tilec.planner.scoring import Scorer, Style
+from tilec.planner.scoring import WHOLE, Scorer, Style
 from tilec.planner.settings import Settings
 from tilec.planner.solver import Choice
 from tilec.planner.timeline import Timeline
+from tilec.planner.variants import methods_of, why_not
 
 Place = Literal["l1", "l2", "l3", "l2-direct"]
 
@@ -30,12 +40,13 @@ class Decision(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     layers: list[str]
+    methods: list[str] | None = None  # By default, the cluster's first that takes the tile.
     tile: dict[str, PositiveInt]
     loop_order: list[str]  # From the outermost tile loop to the innermost.
     buffering: Literal["single", "double"]
     operands: list[Place]
-    l2_tile: tuple[int, PositiveInt] = (-1, 1)
-    scratch: bool = True
+    l2_tile: tuple[int, PositiveInt] = WHOLE
+    scratch: Annotated[bool, Field(exclude=True)] = True  # Format 1 has no methods, and rules some out by this.
     prefetch: bool = False
     in_place: int | None = None  # The operand whose place the output takes.
 
@@ -71,12 +82,12 @@ def decisions(planned: Planned) -> Iterator[Decision]:
         buffers = [stream.buffer for stream in group.streams]
         yield Decision(
             layers=[keys[planned.timeline.layers[member.position]] for member in group.members],
+            methods=list(map(full_name, group.methods)),
             tile={loop.name: size for loop, size in zip(group.loops, tiling.sizes)},
             loop_order=[group.loops[loop].name for loop in style.order],
             buffering="double" if style.double else "single",
             operands=[places.get(number, "l2") for number in range(len(buffers))],
             l2_tile=style.cut,
-            scratch=tiling.has_scratch,
             prefetch=option.prefetched,
             in_place=buffers.index(option.overwrites) if option.overwrites else None,
         )
@@ -131,10 +142,19 @@ def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) 
     axes = sorted(stage.tile) == sorted(stage.loop_order) == sorted(names)
     _require(axes, f"its tile and loop_order need exactly the axes {', '.join(names)}")
     _require(all(stage.tile[loop.name] <= loop.extent for loop in group.loops), "its tile is larger than the layer")
-    _require(len(stage.operands) == len(group.streams), f"it has {len(group.streams)} operands")
     sizes, style = tuple(stage.tile[name] for name in names), _style(group, stage)
     column = np.array(sizes, np.int64).reshape(-1, 1)
-    scorer = Scorer(group, column, np.array([stage.scratch]), settings.target, timeline.alignment)
+    footprints = Footprints([loop.extent for loop in group.loops], column)
+    wanted: Sequence[str | None] = [None] * len(group.members) if stage.methods is None else stage.methods
+    _require(len(wanted) == len(group.members), "it needs one method for each layer")
+    methods = [
+        _method(member.layer, footprints.extents(member.box), name, stage.scratch, settings)
+        for member, name in zip(group.members, wanted)
+    ]
+    group = group.run_by(methods)
+    _require(len(stage.operands) == len(group.streams), f"it has {len(group.streams)} operands")
+    _require(not style.direct or all(Memory.L2 in x.reaches for x in methods), "its methods cannot work on L2 directly")
+    scorer = Scorer(group, column, settings.target, timeline.alignment)
     _require(scorer.footprints.tiles[0] <= MAX_TILES, f"it has more than {MAX_TILES:,} tiles")
     overwrites = None
     if stage.in_place is not None:
@@ -142,11 +162,22 @@ def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) 
         overwrites, place = group.streams[stage.in_place].buffer, stage.operands[stage.in_place][:2]
         alike = place == stage.operands[-1][:2] != "l3"
         _require(alike and overwrites in overwritable(timeline, group), "it cannot run in place")
-    follows = group.first > 0 and timeline.blocks[group.first - 1] == timeline.blocks[group.first]
-    _require(follows or not stage.prefetch, "no stage before it can prefetch")
+    _require(timeline.follows_directly(group.first) or not stage.prefetch, "no stage before it can prefetch")
     cost = scorer.costs(style).pick(0)
     _require(cost.l2_bytes < 2**31, "l2_tile does not hold a whole number of tiles")
-    return Option(group, Tiling(sizes, style, stage.scratch, cost), stage.prefetch, overwrites)
+    return Option(group, Tiling(sizes, style, cost), stage.prefetch, overwrites)
+
+
+def _method(layer: Layer, extents: Extents, name: str | None, has_scratch: bool, settings: Settings) -> Method:
+    if name is None:
+        methods = (method for method in methods_of(settings.engines[-1], layer) if method.takes(extents).all())
+        return next(method for method in methods if has_scratch or not method.scratch_bytes(extents).any())
+    offers = {full_name(offer): offer for engine in settings.engines for offer in engine.offers(layer)}
+    _require(name in offers, f"{name!r} is no method for it; it has {', '.join(offers)}")
+    offer, reason = offers[name], why_not(offers[name], extents)
+    if reason or not isinstance(offer, Method):
+        raise ScheduleError(f"{name} declines: {reason}")
+    return offer
 
 
 def _style(group: Group, stage: Decision) -> Style:

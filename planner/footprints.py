@@ -1,4 +1,8 @@
-"""Tile extents, bytes and transfer times, for many tile sizes at once. Each array has one item per candidate."""
+"""Tile extents, bytes and transfer times, for many tile sizes at once. Each array has one item per candidate.
+
+Cut 32 rows into tiles of [8, 16, 32]. That is [4, 2, 1] tiles, and a 3x3 window with padding 1 needs at most
+[10, 18, 32] rows of its input for each, or [9.5, 17, 32] on average.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,8 +52,11 @@ class Footprints:
             self._axes[reach] = largest, np.clip(width - clipped / count, np.minimum(largest, 1), largest)
         return self._axes[reach]
 
+    def extents(self, box: Box) -> list[Array]:
+        return [self.axis(reach)[0] for reach in box]
+
     def elements(self, box: Box) -> Array:
-        return prod((self.axis(reach)[0] for reach in box), start=self.ones)
+        return prod(self.extents(box), start=self.ones)
 
     def blocks(self, box: Box, order: tuple[int, ...]) -> Array:
         """How often `box` changes while the tile loops run in `order`. It stays put in loops inside all of its own."""

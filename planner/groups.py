@@ -10,7 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 
+from tilec.ir.engine import Method
 from tilec.ir.graph import Access, Layer, Loop, Nest, Operand
 from tilec.ir.view import Buffer, View
 from tilec.planner.timeline import Timeline
@@ -54,6 +56,14 @@ class Member:
 @dataclass(frozen=True, eq=False)
 class Group:
     members: tuple[Member, ...]
+    methods: tuple[Method, ...] = ()  # One for each member, once they are chosen.
+
+    def run_by(self, methods: Sequence[Method]) -> Group:
+        members = (replace(member, layer=method.layer) for member, method in zip(self.members, methods))
+        variant = Group(tuple(members), tuple(methods))
+        if variant.members == self.members:
+            vars(variant).update(internal=self.internal, _routes=self._routes)  # They would be worked out the same.
+        return variant
 
     @property
     def root(self) -> Layer:
@@ -121,10 +131,22 @@ def fused_groups(timeline: Timeline, last: int) -> Iterator[Group]:
         yield from [group] if group else []
 
 
+def skips_work(group: Group) -> bool:
+    """Whether its first layer has results that nothing needs: at the ends of an axis, or between a stride's steps."""
+    first = group.members[0]
+    for loop, reach in zip(first.layer.loops, first.box):
+        needed = (reach.access.last - reach.access.first + 1) * prod(
+            group.loops[n].extent for n, _ in reach.access.terms
+        )
+        if min(needed, reach.ceiling - reach.floor) < loop.extent:
+            return True
+    return False
+
+
 def _extended(timeline: Timeline, group: Group) -> Group | None:
-    position = group.first - 1
-    if position < 0 or timeline.blocks[position] != timeline.blocks[group.last]:
+    if not timeline.follows_directly(group.first):
         return None
+    position = group.first - 1
     producer = timeline.layers[position]
     result = producer.outputs[0].view
     readers = timeline.readers[result.buffer]

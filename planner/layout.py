@@ -1,16 +1,21 @@
-"""The blocks of memory that a choice needs, and where they go."""
+"""The blocks of memory that a choice needs, and where they go.
+
+A double-buffered convolution from L2 to L2 needs a block in L2 for its input and one for its result, which last as long
+as those tensors do. For its own stage it needs areas in L1: two slots each for the input and the result, and its
+scratch.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
 from tilec.ir.graph import Nest
-from tilec.ir.schedule import Home, Memory, Span
-from tilec.ir.target import Target
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import Home, Span
 from tilec.ir.view import Buffer
 from tilec.planner.placement import Block, height, place
 from tilec.planner.solver import Choice
-from tilec.planner.spans import TileLoops, scratch_of
+from tilec.planner.spans import TileLoops
 from tilec.planner.timeline import Timeline
 
 
@@ -41,8 +46,9 @@ class Placed:
 
 
 class Layout:
-    def __init__(self, timeline: Timeline, choice: Choice, in_l3: frozenset[Buffer], target: Target) -> None:
-        self._timeline, self._target = timeline, target
+    def __init__(self, timeline: Timeline, choice: Choice, spilled: frozenset[Buffer]) -> None:
+        self._timeline = timeline
+        in_l3 = spilled.union(*(option.in_l3 for option in choice.options))
         self.areas: dict[AreaKey, Area] = {}
         self.offsets: dict[AreaKey, int] = {}
         self.homes: dict[Buffer, Home] = {}
@@ -53,7 +59,7 @@ class Layout:
         for stage in range(len(choice.options)):
             self._add_areas(stage, choice)
         self._levels, self._buffer_blocks = self._whole_buffers(choice, in_l3)
-        for buffer in timeline.constants:
+        for buffer in choice.constants:
             memory = Memory.L3 if buffer in in_l3 else Memory.WEIGHTS
             self.homes[buffer] = Home(memory, self.sizes[memory])
             self.sizes[memory] += timeline.aligned(buffer.nbytes)
@@ -108,7 +114,7 @@ class Layout:
         if isinstance(root, Nest) and root.term is not None and loops.splits_reduction:
             totals = loops.box(group.members[-1].box[: len(root.outputs[0].accesses)])
             add("partial", None, area(Memory.L1, totals, root.term.dtype.itemsize))
-        if scratch := max(scratch_of(option, member, self._target) for member in group.members):
+        if scratch := max(map(loops.scratch_bytes, group.members, group.methods)):
             add("scratch", None, area(Memory.L1, (Span.whole(scratch),), 1))
 
     def _whole_buffers(

@@ -1,34 +1,38 @@
-"""The ways to run each group that are worth showing to the solver."""
+"""The ways to run each group that are worth showing to the solver.
 
-from collections.abc import Hashable, Iterable, Iterator
+A convolution may have 1,500 tile sizes, three loop orders and one or two buffers: 9,000 tilings. The `Catalogue` scores
+them all as a `Front`. Asked for the best in 40k and in 24k of L1, that gives two `Tiling`s, which become `Option`s.
+"""
+
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
 import numpy as np
 
-from tilec.ir.dtypes import Array
+from tilec.ir.engine import Method, full_name
 from tilec.ir.graph import Layer, Nest
+from tilec.ir.memories import Memory
 from tilec.ir.view import Buffer
-from tilec.planner.footprints import Footprints
 from tilec.planner.groups import Group
-from tilec.planner.scoring import Cost, Costs, Scorer, Style, wanted_scratch
+from tilec.planner.scoring import IMPOSSIBLE_BYTES, WHOLE, Cost, Costs, Scorer, Style
 from tilec.planner.settings import Settings
-from tilec.planner.tile_sizes import candidate_sizes, loop_orders, plausible
+from tilec.planner.tile_sizes import loop_orders
 from tilec.planner.timeline import Timeline
+from tilec.planner.variants import Offers, offers_by_engine, sizes_by_variant
 
 
 @dataclass(frozen=True)
 class Tiling:
     sizes: tuple[int, ...]
     style: Style
-    has_scratch: bool
     cost: Cost
 
 
 @dataclass(frozen=True, eq=False)
 class Option:
-    group: Group
+    group: Group  # A variant: its members have methods.
     tiling: Tiling
     prefetched: bool = False  # The previous group loads its first constants.
     overwrites: Buffer | None = None  # A dying input whose place the output takes.
@@ -41,26 +45,30 @@ class Option:
     def resident(self) -> set[Buffer]:
         return {self.group.streams[number].buffer for number in self.tiling.style.resident}
 
+    @cached_property
+    def in_l3(self) -> set[Buffer]:
+        return {self.group.streams[number].buffer for number in self.tiling.style.in_l3}
+
 
 class Front:
-    """The tilings of one group, for one choice of memory levels, from best to worst."""
+    """The tilings of one variant, for one choice of homes, from best to worst."""
 
     def __init__(self, scorer: Scorer, styles: list[Style], by_traffic: bool) -> None:
         self._scorer, self._styles = scorer, styles
         self._costs: list[Costs] = [scorer.costs(style) for style in styles]
-        l1, l2, traffic, cycles = (
-            np.concatenate([getattr(costs, name) for costs in self._costs])
-            for name in ("l1_bytes", "l2_bytes", "traffic_bytes", "cycles")
-        )
-        self._l1, self._l2 = l1, l2
-        self._score = cycles + np.rint(traffic) * (cycles.max() + 1) if by_traffic else cycles
+        self._l1 = np.concatenate([costs.l1_bytes for costs in self._costs])
+        self._l2 = np.concatenate([costs.l2_bytes for costs in self._costs])
+        self._score = np.concatenate([costs.cycles for costs in self._costs])
+        if by_traffic:
+            traffic = np.concatenate([costs.traffic_bytes for costs in self._costs])
+            self._score = self._score + np.rint(traffic) * (self._score.max() + 1)
 
     @property
     def least_l1_bytes(self) -> int:
         return int(self._l1.min())
 
     def least_l2_bytes(self, l1_bytes: int) -> int:
-        return int(self._l2[self._l1 <= l1_bytes].min(initial=1 << 40))
+        return int(self._l2[self._l1 <= l1_bytes].min(initial=IMPOSSIBLE_BYTES))
 
     def best(self, l1_bytes: int, l2_bytes: int) -> Tiling | None:
         fits = np.flatnonzero((self._l1 <= l1_bytes) & (self._l2 <= l2_bytes))
@@ -75,10 +83,10 @@ class Front:
         return map(self._tiling, fits[np.argsort(self._score[fits], kind="stable")].tolist())
 
     def _tiling(self, number: int) -> Tiling:
-        style, candidate = divmod(number, len(self._scorer.has_scratch))
-        sizes = tuple(self._scorer.footprints.sizes[:, candidate].tolist())
-        has_scratch = bool(self._scorer.has_scratch[candidate])
-        return Tiling(sizes, self._styles[style], has_scratch, self._costs[style].pick(candidate))
+        footprints = self._scorer.footprints
+        style, candidate = divmod(number, len(footprints.tiles))
+        sizes = tuple(footprints.sizes[:, candidate].tolist())
+        return Tiling(sizes, self._styles[style], self._costs[style].pick(candidate))
 
 
 class Catalogue:
@@ -86,52 +94,71 @@ class Catalogue:
 
     def __init__(self, timeline: Timeline, settings: Settings, l1_bytes: int) -> None:
         self._timeline, self._settings, self._l1_bytes = timeline, settings, l1_bytes
-        self._scorers: dict[Hashable, Scorer] = {}
-        self._by_group: dict[Group, Scorer] = {}
+        self._by_shape: dict[Hashable, list[tuple[tuple[int, ...], Scorer]]] = {}
+        self._variants: dict[Group, list[Group]] = {}
+        self._scorers: dict[Group, Scorer] = {}
 
-    def front(self, group: Group, resident: Iterable[Buffer] = (), in_l3: Iterable[Buffer] = ()) -> Front:
-        held, far = set(resident), set(in_l3)
-        streams = list(enumerate(group.streams))
-        kept = frozenset(number for number, stream in streams if stream.buffer in held)
-        staged = frozenset(number for number, stream in streams if stream.buffer in far) - kept
-        irregular = frozenset(number for number, stream in streams if stream.irregular) - kept - staged
-        if not isinstance(group.root, Nest):
-            irregular = frozenset(range(len(streams))) - kept - staged
-        directs = [frozenset[int](), irregular] if irregular and len(group.members) == 1 else [frozenset[int]()]
+    def variants(self, group: Group) -> list[Group]:
+        """`group` with each choice of methods that some tile size calls for."""
+        if group not in self._variants:
+            names = [self._timeline.name_at(member.position) for member in group.members]
+            self._variants[group] = [
+                variant
+                for offers in offers_by_engine(group, names, self._settings)
+                for variant in self._variants_from(group, offers)
+            ]
+        return self._variants[group]
+
+    def _variants_from(self, group: Group, offers: Offers) -> Iterator[Group]:
+        def variant(places: tuple[int, ...]) -> Group:
+            return group.run_by([methods[place] for methods, place in zip(offers, places)])
+
+        pins = self._settings.pins.get(self._timeline.name_at(group.last), {})
+        key = _shape(group), tuple(tuple(map(_method_shape, methods)) for methods in offers), tuple(pins.items())
+        if key not in self._by_shape:
+            self._by_shape[key] = [
+                (places, Scorer(variant(places), sizes, self._settings.target, self._timeline.alignment))
+                for places, sizes in sizes_by_variant(group, offers, pins, self._l1_bytes)
+            ]
+        for places, scorer in self._by_shape[key]:
+            own = variant(places)
+            self._scorers[own] = scorer
+            yield own
+
+    def front(self, variant: Group, resident: Collection[Buffer] = (), in_l3: Collection[Buffer] = ()) -> Front:
+        streams = dict(enumerate(variant.streams))
+        kept = frozenset(number for number, stream in streams.items() if stream.buffer in resident)
+        staged = frozenset(number for number, stream in streams.items() if stream.buffer in in_l3) - kept
         doubles = {"auto": [False, True], "single": [False], "double": [True]}[self._settings.buffering]
         if len(kept) == len(streams):
             doubles = doubles[:1]
-        cuts = [(-1, 1)]
-        if staged:
-            parallel = sum(not loop.reduces for loop in group.loops)
-            cuts += [*product(range(parallel), (4, 2, 1)), *[(len(group.loops) - 1, 1)] * (parallel < len(group.loops))]
+        directs = dict.fromkeys([frozenset[int](), _reachable_directly(variant) - kept - staged])
+        cuts = _l2_cuts(variant) if staged else [WHOLE]
         styles = [
             Style(order, double, kept, direct, staged, cut)
-            for order, double, direct, cut in product(loop_orders(group), doubles, directs, cuts)
+            for order, double, direct, cut in product(loop_orders(variant), doubles, directs, cuts)
         ]
-        return Front(self._scorer(group), styles, self._settings.objective == "traffic")
+        return Front(self._scorers[variant], styles, self._settings.objective == "traffic")
 
-    def shape_of(self, group: Group) -> Hashable:
-        """Equal for groups whose fronts are equal."""
-        return self._scorer(group)
+    def shape_of(self, variant: Group) -> Hashable:
+        """Equal for variants whose fronts are equal."""
+        return self._scorers[variant]
 
-    def _scorer(self, group: Group) -> Scorer:
-        if group not in self._by_group:
-            pins = self._settings.pins.get(self._timeline.names[self._timeline.layers[group.last]], {})
-            key = (_signature(group), tuple(pins.items()))
-            if key not in self._scorers:
-                sizes, has_scratch = self._with_scratch(group, candidate_sizes(group, pins, self._l1_bytes))
-                self._scorers[key] = Scorer(group, sizes, has_scratch, self._settings.target, self._timeline.alignment)
-            self._by_group[group] = self._scorers[key]
-        return self._by_group[group]
 
-    def _with_scratch(self, group: Group, sizes: Array) -> tuple[Array, Array]:
-        """Where scratch would take much of L1, the candidate is also tried without it."""
-        footprints = Footprints([loop.extent for loop in group.loops], sizes)
-        allowed = plausible(group, footprints, self._l1_bytes)
-        heavy = allowed & (wanted_scratch(group, footprints, self._settings.target) > self._l1_bytes / 4)
-        both = np.concatenate([sizes[:, allowed], sizes[:, heavy]], axis=1)
-        return both, np.arange(both.shape[1]) < allowed.sum()
+def _reachable_directly(variant: Group) -> frozenset[int]:
+    """The streams that a lone layer may do better to use where they lie, in L2."""
+    if len(variant.members) > 1 or Memory.L2 not in variant.methods[0].reaches:
+        return frozenset()
+    is_routine = not isinstance(variant.root, Nest)
+    return frozenset(number for number, stream in enumerate(variant.streams) if is_routine or stream.irregular)
+
+
+def _l2_cuts(group: Group) -> list[tuple[int, int]]:
+    parallel = sum(not loop.reduces for loop in group.loops)
+    cuts = [WHOLE, *product(range(parallel), (4, 2, 1))]
+    if parallel < len(group.loops):
+        cuts.append((len(group.loops) - 1, 1))
+    return cuts
 
 
 def overwritable(timeline: Timeline, group: Group) -> list[Buffer]:
@@ -157,17 +184,24 @@ def overwritable(timeline: Timeline, group: Group) -> list[Buffer]:
     ]
 
 
-def _signature(group: Group) -> Hashable:
-    def of_layer(layer: Layer) -> Hashable:
-        if not isinstance(layer, Nest):
-            return layer
-        exprs = [layer.result] + ([] if layer.term is None else [layer.term])
-        work = tuple((p.op, p.dtype, p.value if p.op == "input" else None) for expr in exprs for p in expr.walk())
-        operands = tuple(
-            (x.view.shape, x.view.strides, x.dtype, x.accesses, x.buffer.is_constant, x.fill is None)
-            for x in layer.inputs + layer.outputs
-        )
-        return layer.loops, layer.reducer, work, operands
+def _shape(group: Group) -> Hashable:
+    streams = tuple((stream.view.shape, stream.view.strides, stream.box, stream.inbound) for stream in group.streams)
+    return tuple((_layer_shape(member.layer), member.box) for member in group.members), streams
 
-    streams = tuple((s.view.shape, s.view.strides, s.box, s.inbound) for s in group.streams)
-    return tuple((of_layer(member.layer), member.box) for member in group.members), streams
+
+def _method_shape(method: Method) -> Hashable:
+    return full_name(method), None if method.layer is method.plain else _layer_shape(method.layer)
+
+
+def _layer_shape(layer: Layer) -> Hashable:
+    """All but the values of its constants, and which buffers it uses."""
+    if not isinstance(layer, Nest):
+        return layer
+    nest = layer.spelled_out
+    parts = [part for expr in (nest.result, nest.term) if expr is not None for part in expr.walk()]
+    work = tuple((part.op, part.dtype, part.value if part.op == "input" else None) for part in parts)
+    operands = tuple(
+        (x.view.shape, x.view.strides, x.dtype, x.accesses, x.buffer.is_constant, x.fill is None)
+        for x in nest.inputs + nest.outputs
+    )
+    return nest.loops, nest.reducer, work, operands

@@ -1,20 +1,28 @@
-"""The planner's stages, in order: from a graph to a schedule."""
+"""The planner's stages, in order: from a graph to a schedule.
+
+    order the layers -> list options -> solve -> place the blocks -> write the stages
+
+It first tries with everything in L2, and then with L3. If the blocks of a choice leave gaps that overflow a memory, it
+solves again with less room.
+"""
 
 from dataclasses import dataclass, replace
 from math import prod
 
-from tilec.ir.errors import FitError, TilecError
+from tilec.ir.errors import FitError
 from tilec.ir.graph import Graph
 from tilec.ir.limits import MAX_TILES
-from tilec.ir.schedule import Memory, Schedule
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import Schedule
 from tilec.ir.sizes import MAX_MEMORY_BYTES, format_size, round_size
 from tilec.ir.view import Buffer
 from tilec.planner.candidates import Lister, Room
 from tilec.planner.layout import Layout
 from tilec.planner.order import ordered
+from tilec.planner.pins import check_pins
 from tilec.planner.settings import Settings
 from tilec.planner.solver import Choice, Goal, Solver
-from tilec.planner.spill import spilled
+from tilec.planner.spill import Spill, spill_for
 from tilec.planner.stages import write_schedule
 from tilec.planner.timeline import Timeline
 
@@ -38,7 +46,7 @@ def plan_graph(graph: Graph, settings: Settings) -> Planned:
 
 def placed(timeline: Timeline, choice: Choice, in_l3: frozenset[Buffer], settings: Settings, l1_bytes: int) -> Planned:
     """Give everything in `choice` its offset. The result may still be too large."""
-    layout = Layout(timeline, choice, in_l3, settings.target)
+    layout = Layout(timeline, choice, in_l3)
     for memory, enough in ((Memory.L1, l1_bytes), (Memory.L2, 0), (Memory.L3, MAX_MEMORY_BYTES)):
         layout.place(memory, enough, _PLACEMENT_SECONDS * settings.effort)
     return Planned(write_schedule(timeline, choice, layout, settings.target), timeline, choice, layout, l1_bytes)
@@ -47,7 +55,7 @@ def placed(timeline: Timeline, choice: Choice, in_l3: frozenset[Buffer], setting
 class _Planner:
     def __init__(self, timeline: Timeline, settings: Settings) -> None:
         self._timeline, self._settings = timeline, settings
-        _check_pins(timeline, settings)
+        check_pins(timeline, settings)
         self._l1_bytes = self._least_l1()[0] if settings.l1_bytes is None else settings.l1_bytes
         self._lister = Lister(timeline, settings, self._l1_bytes)
         if any(self._lister.least_l1_bytes(group) > self._l1_bytes for group in self._lister.singles):
@@ -74,27 +82,18 @@ class _Planner:
 
     def _describe(self, position: int) -> str:
         layer = self._timeline.layers[position]
-        return f"layer {self._timeline.names[layer]} ({layer.source.node_name or layer.source.output_name!r:.80})"
+        return f"layer {self._timeline.name_at(position)} ({layer.source.node_name or layer.source.output_name!r:.80})"
 
     def plan(self) -> Planned:
-        settings, timeline = self._settings, self._timeline
+        settings = self._settings
         if settings.l2_bytes is None:
             return self._least_l2()
-        if planned := self._attempt(settings.l2_bytes, frozenset()):
+        if planned := self._attempt(settings.l2_bytes, Spill()):
             return planned
         for share in (4, 2, 1) if settings.l3_bytes != 0 else ():
             staging = settings.l2_bytes // share if share < 4 else min(settings.l2_bytes // 4, 2 * self._l1_bytes)
-            if planned := self._attempt(settings.l2_bytes, spilled(timeline, settings.l2_bytes, staging)):
-                needed = planned.schedule.sizes[Memory.L3]
-                _check_limit(f"{self._largest()}; beside {settings.l2_bytes:,} bytes of L2 the model", "l3", needed)
-                if settings.l3_bytes is None or needed <= settings.l3_bytes:
-                    return planned
-                raise FitError(
-                    f"{self._largest()}; beside {settings.l2_bytes:,} bytes of L2 the model needs {needed:,} of L3, "
-                    f"but has {settings.l3_bytes:,}; use --l3 {round_size(needed)}, or a larger --l2",
-                    "l3",
-                    needed,
-                )
+            if planned := self._with_l3(settings.l2_bytes, staging):
+                return planned
         least = self._least_l2()
         needed = least.schedule.sizes[Memory.L2] + least.schedule.sizes[Memory.WEIGHTS]
         if needed <= settings.l2_bytes:
@@ -106,37 +105,65 @@ class _Planner:
             needed,
         )
 
+    def _with_l3(self, l2_bytes: int, staging_bytes: int) -> Planned | None:
+        """The best plan, if L3 holds that; else the one that needs least of L3."""
+        spill, l3_bytes = spill_for(self._timeline, l2_bytes, staging_bytes), self._settings.l3_bytes
+        planned = self._attempt(l2_bytes, spill, staging_bytes)
+        if planned is None or (l3_bytes is not None and planned.schedule.sizes[Memory.L3] <= l3_bytes):
+            return planned
+        leanest = self._attempt(l2_bytes, spill, staging_bytes, first_goal="l3") or planned
+        planned = min(planned, leanest, key=lambda plan: plan.schedule.sizes[Memory.L3])
+        needed, cause = (
+            planned.schedule.sizes[Memory.L3],
+            f"{self._largest()}; beside {l2_bytes:,} bytes of L2 the model",
+        )
+        _check_limit(cause, "l3", needed)
+        if l3_bytes is None or needed <= l3_bytes:
+            return planned
+        advice = f"use --l3 {round_size(needed)}, or a larger --l2"
+        raise FitError(f"{cause} needs {needed:,} of L3, but has {l3_bytes:,}; {advice}", "l3", needed)
+
     def _largest(self) -> str:
         live = self._timeline.live_bytes(list(self._timeline.lifetimes))
         where = self._describe(int(live.argmax())) if self._timeline.layers else "the interface"
         return f"{where} has {live.max():,} bytes of tensors alive"
 
     def _least_l2(self) -> Planned:
-        planned = self._attempt(MAX_MEMORY_BYTES, frozenset(), least_l2=True)
+        planned = self._attempt(MAX_MEMORY_BYTES, Spill(), first_goal="l2")
         if planned is None:
             raise FitError(f"{self._largest()}, and the model needs more than 2G of L2; use smaller dimensions", "l2")
         return planned
 
-    def _attempt(self, l2_bytes: int, in_l3: frozenset[Buffer], least_l2: bool = False) -> Planned | None:
+    def _attempt(
+        self, l2_bytes: int, spill: Spill, staging_bytes: int = 0, first_goal: Goal | None = None
+    ) -> Planned | None:
         timeline, settings = self._timeline, self._settings
-        arena = l2_bytes - sum(timeline.aligned(buffer.nbytes) for buffer in timeline.constants if buffer not in in_l3)
-        if timeline.live_bytes([b for b in timeline.lifetimes if b in timeline.pinned - in_l3]).max() > 2 * arena:
+        near = [buffer for buffer in timeline.lifetimes if buffer not in spill.tensors]
+        if spill.least_constant_bytes is None:
+            arena = l2_bytes - self._lister.least_constant_bytes()
+        else:
+            arena = min(l2_bytes, int(timeline.live_bytes(near).max()) + staging_bytes)
+        if timeline.live_bytes([buffer for buffer in near if buffer in timeline.pinned]).max() > 2 * arena:
             return None
-        room = Room(self._l1_bytes, arena, in_l3, least_l2 or settings.objective == "memory")
+        room = Room(self._l1_bytes, l2_bytes, arena, spill, first_goal == "l2" or settings.objective == "memory")
         # The solver counts live bytes. Where they cannot be packed without gaps, it is asked again for fewer.
         for attempt in range(_PLACEMENT_ATTEMPTS):
-            choice = self._choose(room, least_l2)
+            choice = self._choose(room, first_goal)
             if choice is None:
                 return None
-            planned = placed(timeline, choice, in_l3, settings, self._l1_bytes)
-            l1_excess = planned.schedule.sizes[Memory.L1] - self._l1_bytes
-            l2_excess = planned.schedule.sizes[Memory.L2] - arena
+            planned = placed(timeline, choice, spill.tensors, settings, self._l1_bytes)
+            sizes = planned.schedule.sizes
+            l1_excess, l2_excess = (
+                sizes[Memory.L1] - self._l1_bytes,
+                sizes[Memory.L2] + sizes[Memory.WEIGHTS] - l2_bytes,
+            )
             if l1_excess <= 0 and l2_excess <= 0:
                 return planned
             if l1_excess > 0:
                 room = replace(room, l1_withheld=self._withheld(planned, room, self._l1_bytes // 100 << attempt))
             else:
-                room = replace(room, l2_bytes=room.l2_bytes - max(l2_excess, arena // 100 << attempt))
+                less = max(l2_excess, arena // 100 << attempt)
+                room = replace(room, l2_bytes=room.l2_bytes - less, arena_bytes=room.arena_bytes - less)
         return None
 
     def _withheld(self, planned: Planned, room: Room, step: int) -> dict[int, int]:
@@ -145,20 +172,20 @@ class _Planner:
         for option, top in zip(options, planned.layout.tops[Memory.L1]):
             around = range(max(option.group.first - 1, 0), option.group.last + 1)
             for position in around if top > self._l1_bytes else ():
-                spare = self._l1_bytes - self._lister.least_l1_bytes(self._lister.singles[position], room.in_l3)
+                spare = self._l1_bytes - self._lister.least_l1_bytes(self._lister.singles[position], room.spill.tensors)
                 more = max(step, (top - self._l1_bytes) // 4, self._timeline.alignment)
                 withheld[position] = min(room.l1_withheld.get(position, 0) + more, spare)
         return withheld
 
-    def _choose(self, room: Room, least_l2: bool) -> Choice | None:
+    def _choose(self, room: Room, first_goal: Goal | None) -> Choice | None:
         settings = self._settings
-        if room.l2_bytes < 0:
+        if room.arena_bytes < 0:
             return None
-        goals: list[tuple[Goal, float]] = [("l2", 0.0)] if least_l2 else []
+        goals: list[tuple[Goal, float]] = [(first_goal, 0.0)] if first_goal else []
         if settings.objective == "traffic":
             goals += [("traffic", 0.0)]
-        if settings.objective == "memory" and not least_l2:
-            goals += [("cycles", MEMORY_ALLOWANCE), ("l2", 0.0)]
+        if settings.objective == "memory" and first_goal != "l2":
+            goals += [("cycles", MEMORY_ALLOWANCE), ("arena", 0.0)]
         solver = Solver(self._timeline, self._lister.candidates(room), room, settings.effort)
         for goal, allowance in [*goals, ("cycles", 0.0)]:
             settings.progress(f"solving for {goal}")
@@ -177,16 +204,3 @@ def _check_limit(cause: str, memory: str, needed: int) -> None:
             memory,
             needed,
         )
-
-
-def _check_pins(timeline: Timeline, settings: Settings) -> None:
-    layers = {name: layer for layer, name in timeline.names.items()}
-    for name, sizes in settings.pins.items():
-        if name not in layers:
-            known = ", ".join(list(layers)[:12]) + (", ..." if len(layers) > 12 else "")
-            raise TilecError(f"--tile: there is no layer {name!r}; use an id from the plan's table ({known})")
-        extents = {loop.name: loop.extent for loop in layers[name].loops}
-        for axis, size in sizes.items():
-            if not 1 <= size <= extents.get(axis, 0):
-                axes = ", ".join(f"{loop}=1..{extent}" for loop, extent in extents.items()) or "no axes"
-                raise TilecError(f"--tile: {name} cannot take {axis}={size}; it has {axes}")

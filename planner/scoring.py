@@ -1,4 +1,9 @@
-"""The one cost function: memory, traffic and cycles of a group, for all of its candidate tile sizes at once."""
+"""The one cost function: memory, traffic and cycles of a group, for all of its candidate tile sizes at once.
+
+Say four tiles each load for 100 cycles, compute for 300 and store for 50. With one buffer the stage takes
+100 + 4 * 300 + 3 * 100 + 50, as a load and a store overlap only each other. With two it takes 100 + 4 * 300 + 50, and
+what issuing the transfers costs the first core.
+"""
 
 from dataclasses import dataclass, fields, replace
 from math import prod
@@ -6,13 +11,16 @@ from math import prod
 import numpy as np
 
 from tilec.ir.dtypes import Array
+from tilec.ir.engine import Method
 from tilec.ir.graph import Nest
+from tilec.ir.memories import Memory
 from tilec.ir.target import Target
-from tilec.planner.compute_cost import call_cycles, cold_cycles, scratch_bytes
 from tilec.planner.footprints import Footprints, StreamCost
 from tilec.planner.groups import Group, Member
 
 L2Cut = tuple[int, int]
+WHOLE: L2Cut = (-1, 1)
+IMPOSSIBLE_BYTES = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -24,8 +32,8 @@ class Style:
     resident: frozenset[int] = frozenset()  # Whole in L1.
     direct: frozenset[int] = frozenset()  # Reached in L2 without DMA.
     in_l3: frozenset[int] = frozenset()
-    # An L2 tile holds `cut[1]` L1 tiles of the loop `order[cut[0]]`, and all of those inside it. -1 is everything.
-    cut: L2Cut = (-1, 1)
+    # An L2 tile holds `cut[1]` L1 tiles of the loop `order[cut[0]]`, and all of those inside it.
+    cut: L2Cut = WHOLE
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,9 @@ class Cost:
     early_cycles: int
     idle_cycles: int
 
+    def by(self, objective: str) -> int:
+        return self.traffic_bytes if objective == "traffic" else self.cycles
+
 
 def l2_tile_sizes(sizes: Array, counts: Array, style: Style) -> Array:
     place, factor = style.cut
@@ -68,16 +79,21 @@ def l2_tile_sizes(sizes: Array, counts: Array, style: Style) -> Array:
 
 
 class Scorer:
-    def __init__(self, group: Group, sizes: Array, has_scratch: Array, target: Target, alignment: int) -> None:
-        self.group, self.has_scratch, self._target, self._alignment = group, has_scratch, target, alignment
+    def __init__(self, group: Group, sizes: Array, target: Target, alignment: int) -> None:
+        """`group` has its methods. `sizes` has one row per loop."""
+        self.group, self._target, self._alignment = group, target, alignment
         self.footprints = footprints = Footprints([loop.extent for loop in group.loops], sizes)
-        self._transfers = [footprints.transfer(stream, target.dma) for stream in group.streams]
+        self._link, self._l3_link = target.link_from(Memory.L2), target.link_from(Memory.L3)
+        self._transfers = [footprints.transfer(stream, self._link) for stream in group.streams]
         self._slots = [self._aligned(transfer.full_bytes) for transfer in self._transfers]
-        self._call_cycles = [self._mean_call_cycles(member) for member in group.members]
-        self._start_cycles = target.cluster.stage_cycles + sum(cold_cycles(member.layer) for member in group.members)
+        self._call_cycles = list(map(self._mean_call_cycles, group.members, group.methods))
+        self._start_cycles = target.cluster.stage_cycles + sum(method.start_cycles() for method in group.methods)
         self._staging: dict[tuple[tuple[int, ...], L2Cut], tuple[Footprints, dict[int, StreamCost]]] = {}
         self._latest: dict[Style, Costs] = {}
-        self._fixed_bytes = self._aligned(wanted_scratch(group, footprints, target) * has_scratch)
+        scratch = footprints.ones * 0  # The members run one after another, so they share it.
+        for member, method in zip(group.members, group.methods):
+            scratch = np.maximum(scratch, method.scratch_bytes(footprints.extents(member.box)))
+        self._fixed_bytes = self._aligned(scratch)
         for buffer, box in group.internal.items():
             self._fixed_bytes = self._fixed_bytes + self._aligned(footprints.elements(box) * buffer.dtype.itemsize)
         root = group.root
@@ -90,10 +106,10 @@ class Scorer:
     def _aligned(self, size: Array) -> Array:
         return np.asarray(-(-size // self._alignment) * self._alignment)
 
-    def _mean_call_cycles(self, member: Member) -> Array:
+    def _mean_call_cycles(self, member: Member, method: Method) -> Array:
         """A full tile's cycles, corrected for the short last tile of each loop in turn."""
         footprints = self.footprints
-        largest = [footprints.axis(reach)[0] for reach in member.box]
+        largest = footprints.extents(member.box)
         cases, counts = [largest], []
         for loop, reach in enumerate(member.box):
             if reach.access.terms:
@@ -104,12 +120,12 @@ class Scorer:
                     cases.append([*largest[:loop], last, *largest[loop + 1 :]])
                     counts.append(count)
         extents = [np.concatenate(column) for column in zip(*cases)]
-        scratch = np.tile(self.has_scratch, len(cases))
-        full, *ragged = call_cycles(member.layer, extents, self._target.cluster, scratch).reshape(len(cases), -1)
+        cycles = np.broadcast_to(method.call_cycles(extents), len(cases) * len(footprints.ones))
+        full, *ragged = cycles.reshape(len(cases), -1)
         return np.asarray(full * prod((n - 1 + last / full) / n for n, last in zip(counts, ragged)))
 
     def costs(self, style: Style) -> Costs:
-        plain = replace(style, cut=(-1, 1))
+        plain = replace(style, cut=WHOLE)
         if plain not in self._latest:  # Styles that differ only in their cut come in a row.
             self._latest = {plain: self._cluster_costs(plain)}
         costs = self._latest[plain]
@@ -152,7 +168,7 @@ class Scorer:
                 exposed = np.maximum(exposed, (blocks - 1) * (transfer.cycles - per_tile))
             if stream.buffer.is_constant and number not in style.in_l3:
                 early_bytes, early_cycles = early_bytes + held, early_cycles + transfer.cycles
-        latency = self._target.dma.latency_cycles
+        latency = self._link.latency_cycles
         steady = np.maximum(rest[True], rest[False])
         steady = steady + (steady > 0) * (tiles - 1) * latency
         if style.double:
@@ -179,25 +195,20 @@ class Scorer:
                 {},
             )
         outer, transfers = self._staging[style.order, style.cut]
-        l2_bytes = traffic = ends = rest = inner.ones * 0
+        zeros: Array = inner.ones * 0
+        l2_bytes = traffic = ends = rest = zeros
         for number in style.in_l3:
             stream = self.group.streams[number]
             if number not in transfers:
-                transfers[number] = outer.transfer(stream, self._target.l3_dma)
+                transfers[number] = outer.transfer(stream, self._l3_link)
             transfer, blocks = transfers[number], outer.blocks(stream.box, style.order)
             l2_bytes = l2_bytes + self._aligned(transfer.full_bytes) * np.minimum(blocks, 2)
             traffic = traffic + blocks * transfer.mean_bytes
             ends, rest = ends + transfer.cycles, rest + (blocks - 1) * transfer.cycles
+        directions = len({self.group.streams[number].inbound for number in style.in_l3})
+        latency = self._l3_link.latency_cycles
+        ends, rest = ends + directions * latency, rest + (rest > 0) * (outer.tiles - 1) * latency
         place, factor = style.cut
         if factor > 1:  # L2 tiles hold whole numbers of L1 tiles.
-            l2_bytes = np.where(inner.counts[style.order[place]] % factor, 1 << 40, l2_bytes)
+            l2_bytes = np.where(inner.counts[style.order[place]] % factor, IMPOSSIBLE_BYTES, l2_bytes)
         return l2_bytes, traffic, ends, rest, outer.tiles
-
-
-def wanted_scratch(group: Group, footprints: Footprints, target: Target) -> Array:
-    """The members run one after another, so they share one scratch area."""
-    wanted = footprints.ones * 0
-    for member in group.members:
-        extents = [footprints.axis(reach)[0] for reach in member.box]
-        wanted = np.maximum(wanted, scratch_bytes(member.layer, extents, target.cluster))
-    return wanted

@@ -1,6 +1,11 @@
-"""CP-SAT picks one option to cover each layer, and a memory level for each tensor, within both capacities."""
+"""CP-SAT picks one option to cover each layer, and a home for each tensor and constant, within L1 and L2.
 
-from collections import defaultdict
+For `a = conv1(x); y = conv2(a)` it picks either one option for each layer or one of `conv1+conv2`. If conv1's keeps `a`
+in L1, so must conv2's, and `a` then counts against L1 at both positions instead of against L2. An option's cycles count
+as often as its loop runs it, which is what draws a recurrent cell's weights out of L3.
+"""
+
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +17,7 @@ from tilec.planner.cp_sat import solve
 from tilec.planner.options import Option
 from tilec.planner.timeline import Timeline
 
-Goal = Literal["cycles", "traffic", "l2"]
+Goal = Literal["cycles", "traffic", "arena", "l2", "l3"]  # "l2" is the arena and the constants there.
 Terms = list[tuple[cp_model.IntVar, int]]
 
 _SECONDS_PER_LAYER = 0.01  # Of deterministic time, for each goal.
@@ -27,6 +32,12 @@ class Choice:
     @property
     def resident(self) -> set[Buffer]:
         return set[Buffer]().union(*(option.resident for option in self.options))
+
+    @property
+    def constants(self) -> list[Buffer]:
+        """As the chosen methods store them, in the order of first use."""
+        buffers = (stream.buffer for option in self.options for stream in option.group.streams)
+        return list(dict.fromkeys(buffer for buffer in buffers if buffer.is_constant))
 
     @property
     def cycles(self) -> list[int]:
@@ -49,15 +60,19 @@ class Solver:
         self._solution: list[int] = []
         self._proven, self._gap = True, 0.0
         self._add_coverage()
-        fused_away = self._add_levels(candidates.must_stay)
-        peak = model.new_int_var(0, room.l2_bytes, "")
+        fused_away = self._add_tensors(candidates.must_stay)
+        fixed_bytes, in_l2, in_l3 = self._add_constants()
+        peak = model.new_int_var(0, max(room.l2_bytes - fixed_bytes, 0), "")
+        model.add(_sum([(peak, 1), *in_l2]) <= room.l2_bytes - fixed_bytes)
         self._add_capacities(fused_away, peak)
         runs = [timeline.runs[option.group.last] for option in self._options]
         chosen = list(zip(self._picks, self._options, runs))
         self._goals: dict[Goal, cp_model.LinearExpr] = {
             "cycles": _sum([(pick, option.cost.cycles * n) for pick, option, n in chosen] + self._hidden_waits()),
             "traffic": _sum([(pick, option.cost.traffic_bytes * n) for pick, option, n in chosen]),
-            "l2": _sum([(peak, 1)]),
+            "arena": _sum([(peak, 1)]),
+            "l2": _sum([(peak, 1), *in_l2]),
+            "l3": _sum(in_l3),
         }
 
     def minimise(self, goal: Goal, allowance: float = 0.0) -> int | None:
@@ -90,7 +105,7 @@ class Solver:
         for picks in covering:
             self._model.add_exactly_one(picks)
 
-    def _add_levels(self, must_stay: set[Buffer]) -> dict[Buffer, cp_model.IntVar]:
+    def _add_tensors(self, must_stay: set[Buffer]) -> dict[Buffer, cp_model.IntVar]:
         """All layers that touch a tensor agree on where it is. Gives a variable for each that fusion can remove."""
         timeline, model = self._timeline, self._model
         keeping: dict[tuple[Buffer, int], Terms] = defaultdict(list)
@@ -112,8 +127,31 @@ class Solver:
             model.add(_sum(picks) == fused_away[buffer])
         return fused_away
 
+    def _add_constants(self) -> tuple[int, Terms, Terms]:
+        """Gives the bytes that are in L2 whatever is picked, and those that may be in L2 and in L3."""
+        options_at: Counter[int] = Counter()
+        uses: dict[Buffer, dict[tuple[int, bool], list[cp_model.IntVar]]] = defaultdict(lambda: defaultdict(list))
+        for pick, option in zip(self._picks, self._options):
+            for member in option.group.members:
+                options_at[member.position] += 1
+                for buffer in dict.fromkeys(x.buffer for x in member.layer.inputs if x.buffer.is_constant):
+                    uses[buffer][member.position, buffer in option.in_l3].append(pick)
+        fixed_bytes, terms = 0, {False: Terms(), True: Terms()}
+        for buffer, picks_by_use in uses.items():
+            size = self._timeline.aligned(buffer.nbytes)
+            if all(not far and len(picks) == options_at[position] for (position, far), picks in picks_by_use.items()):
+                fixed_bytes += size
+                continue
+            is_stored = {far: self._model.new_bool_var("") for far in terms}
+            self._model.add_at_most_one(is_stored.values())
+            for (_, far), picks in picks_by_use.items():
+                self._model.add(sum(picks) <= is_stored[far])
+            for far, stored in is_stored.items():
+                terms[far].append((stored, size))
+        return fixed_bytes, terms[False], terms[True]
+
     def _add_capacities(self, fused_away: dict[Buffer, cp_model.IntVar], peak: cp_model.IntVar) -> None:
-        timeline, in_l3 = self._timeline, self._room.in_l3
+        timeline, in_l3 = self._timeline, self._room.spill.tensors
         positions = range(max(len(timeline), 1))
         l1: list[Terms] = [[] for _ in positions]
         l2: list[Terms] = [[] for _ in positions]

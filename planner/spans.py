@@ -1,4 +1,8 @@
-"""Turns a group's reaches into the schedule's spans, for one choice of tile sizes and loop order."""
+"""Turns a group's reaches into the schedule's spans, for one choice of tile sizes and loop order.
+
+With 32 rows in tiles of 8 outside 16 channels in tiles of 4, the rows' digit is `t // 4` and the channels' `t % 4`. The
+reach "row - 1 to row + 1" becomes the span `8 * (t // 4) - 1` to `8 * (t // 4) + 8`.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,10 @@ from math import prod
 
 import numpy as np
 
+from tilec.ir.dtypes import Array
+from tilec.ir.engine import Method
 from tilec.ir.graph import Loop
 from tilec.ir.schedule import Digit, Span
-from tilec.ir.target import Target
-from tilec.planner.compute_cost import scratch_bytes
 from tilec.planner.groups import Box, Member, Reach
 from tilec.planner.options import Option
 from tilec.planner.scoring import Style, l2_tile_sizes
@@ -66,9 +70,9 @@ class TileLoops:
         """For how many tiles in a row `box` stays the same."""
         return min((digit.period for span in box for digit, _ in span.terms), default=self.tiles)
 
+    def extents(self, member: Member) -> list[Array]:
+        """Of its largest call, as a method takes them."""
+        return [np.array([span.max_extent]) for span in self.box(member.box)]
 
-def scratch_of(option: Option, member: Member, target: Target) -> int:
-    if not option.tiling.has_scratch:
-        return 0
-    extents = [np.array([span.max_extent]) for span in TileLoops.of(option).box(member.box)]
-    return int(np.max(scratch_bytes(member.layer, extents, target.cluster)))
+    def scratch_bytes(self, member: Member, method: Method) -> int:
+        return int(method.scratch_bytes(self.extents(member)).max())

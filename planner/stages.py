@@ -1,16 +1,21 @@
-"""Writes a placed choice down as a Schedule: which transfer starts, and is awaited, when."""
+"""Writes a placed choice down as a Schedule: which transfer starts, and is awaited, when.
+
+With one buffer, each tile goes through `wait; barrier; call; barrier; store it; load the next`. With two, it is
+`wait; barrier; store the one before; load the next; call`. A tile in L3 has its L2 tile fetched one L2 tile ahead.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilec.ir.dtypes import UINT8
 from tilec.ir.graph import Nest, Node, Repeat
+from tilec.ir.memories import PATHS, Channel, Memory
 from tilec.ir.schedule import (
+    Await,
     Barrier,
     Call,
-    Channel,
-    Memory,
     Move,
+    ReadFlag,
     Rerun,
     Schedule,
     Span,
@@ -22,10 +27,11 @@ from tilec.ir.schedule import (
 )
 from tilec.ir.target import Target
 from tilec.ir.view import Buffer, View
+from tilec.planner.batches import with_batches
 from tilec.planner.layout import Layout
 from tilec.planner.options import Option
 from tilec.planner.solver import Choice
-from tilec.planner.spans import TileLoops, scratch_of
+from tilec.planner.spans import TileLoops
 from tilec.planner.timeline import Timeline
 
 
@@ -40,7 +46,9 @@ def write_schedule(timeline: Timeline, choice: Choice, layout: Layout, target: T
         for node in nodes:
             if isinstance(node, Repeat):
                 condition = _home(node.condition, layout) if node.condition else None
-                yield Rerun(node.counter, condition, tuple(body(node.body)))
+                # The second barrier keeps the first core from reusing the flag's byte before the others have read it.
+                head = (Barrier(), ReadFlag(), Barrier()) if condition else ()
+                yield Rerun(node.counter, condition, tuple(body(node.body)), head)
             elif node in stages:
                 yield stages[node]
 
@@ -55,17 +63,16 @@ def _home(view: View, layout: Layout) -> Tile:
 
 class _StageWriter:
     def __init__(self, timeline: Timeline, number: int, option: Option, layout: Layout, target: Target) -> None:
-        self._timeline, self._number, self.option, self._layout, self._target = timeline, number, option, layout, target
+        self._timeline, self._number, self.option, self._layout = timeline, number, option, layout
         self._loops = TileLoops.of(option)
         self._moves: list[Move] = []
         self._tiles: list[Tile] = []  # What the kernels use, for each stream.
         for which, stream in enumerate(option.group.streams):
             tile = _home(stream.view, layout)
-            l3_channel = Channel.L3_IN if stream.inbound else Channel.L3_OUT
-            for role, link, channel in (("l2", target.l3_dma, l3_channel), ("l1", target.dma, Channel.TILES)):
-                if near := self._area(role, which, stream.buffer):
-                    self._moves.append(Move(near, tile, stream.inbound, channel, link.max_bytes, link.max_row_bytes))
-                    tile = near
+            while (path := PATHS.get(tile.memory)) and (near := self._area(path.near.name.lower(), which, tile.buffer)):
+                link, channel = target.link_from(tile.memory), path.loads if stream.inbound else path.stores
+                self._moves.append(Move(near, tile, stream.inbound, channel, link.max_bytes, link.max_row_bytes))
+                tile = near
             self._tiles.append(tile)
         early = [move for move in self._moves if move.far.memory == Memory.WEIGHTS]
         self.prefetched = early if option.prefetched else []
@@ -81,7 +88,7 @@ class _StageWriter:
         group, root = self.option.group, self.option.group.root
         fused = {buffer: self._area("fused", buffer, buffer) for buffer in group.internal}
         scratch = self._area("scratch", None, Buffer(UINT8, 0, "scratch"))
-        for member in group.members:
+        for member, method in zip(group.members, group.methods):
             layer, ranges, partial = member.layer, self._loops.box(member.box), None
             tiles = tuple(
                 fused.get(operand.buffer) or self._tiles[group.stream_of(member, number)]
@@ -89,10 +96,12 @@ class _StageWriter:
             )
             if layer is root and isinstance(root, Nest) and root.term is not None:
                 partial = self._area("partial", None, Buffer(root.term.dtype, 0, "partial sums"))
-            name = self._timeline.names[self._timeline.layers[member.position]]
+            name = self._timeline.name_at(member.position)
             inputs, trigger = len(layer.inputs), Trigger(0, self._loops.period(ranges))
-            own_scratch = scratch if scratch_of(self.option, member, self._target) else None
-            yield Call(name, layer, ranges, tiles[:inputs], tiles[inputs:], partial, own_scratch, trigger)
+            own_scratch = scratch if self._loops.scratch_bytes(member, method) else None
+            yield Call(name, method, layer, ranges, tiles[:inputs], tiles[inputs:], partial, own_scratch, trigger)
+            if method.is_awaited:
+                yield Await(method, trigger)
             if layer is not root:
                 yield Barrier(trigger)
 
@@ -141,4 +150,4 @@ class _StageWriter:
             epilogue = [wait]
         if flushes := self._starts(Channel.L3_OUT, False, 0):
             epilogue += [*flushes, Wait(Channel.L3_OUT)]
-        return Stage(tiles, tuple(prologue), tuple(body), tuple(epilogue))
+        return with_batches(Stage(tiles, tuple(prologue), tuple(body), tuple(epilogue)))

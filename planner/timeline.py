@@ -1,9 +1,14 @@
-"""The layers in the order they run, and when each buffer is alive. A position is an index into that order."""
+"""The layers in the order they run, and when each buffer is alive. A position is an index into that order.
+
+For `a = f(x); b = g(a); y = h(a, b)`, `a` is alive from position 0 to 2 and `b` from 1 to 2. A buffer that is used both
+inside and outside a loop is alive for all of that loop.
+"""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -24,7 +29,7 @@ class Timeline:
         self.layers: list[Layer] = []
         self.runs: list[int] = []  # How often each layer runs at most.
         self.certain: list[bool] = []  # Whether no condition can make that less often.
-        self.blocks: list[int] = []  # Equal for neighbours with no control flow between them.
+        self._blocks: list[int] = []  # Equal for neighbours with no control flow between them.
         self.readers: dict[Buffer, list[int]] = defaultdict(list)
         self.writers: dict[Buffer, list[int]] = defaultdict(list)
         self._block = 0
@@ -43,6 +48,21 @@ class Timeline:
 
     def __len__(self) -> int:
         return len(self.layers)
+
+    def name_at(self, position: int) -> str:
+        return self.names[self.layers[position]]
+
+    def follows_directly(self, position: int) -> bool:
+        """Whether the layer before it always runs just before it, and so can prefetch for it."""
+        return position > 0 and self._blocks[position - 1] == self._blocks[position]
+
+    def reads_part(self, position: int) -> bool:
+        """Whether the layer leaves some of the previous one's result unread."""
+        if not self.follows_directly(position):
+            return False
+        layer, result = self.layers[position], self.layers[position - 1].outputs[0].buffer
+        iterations = prod(loop.extent for loop in layer.loops)
+        return any(x.buffer is result and min(x.view.size, iterations) < result.size for x in layer.inputs)
 
     def aligned(self, size: int) -> int:
         return -(-size // self.alignment) * self.alignment
@@ -67,7 +87,7 @@ class Timeline:
             self.layers.append(node)
             self.runs.append(runs)
             self.certain.append(certain)
-            self.blocks.append(self._block)
+            self._blocks.append(self._block)
             for uses, buffers in ((self.readers, read_buffers(node)), (self.writers, written_buffers(node))):
                 for buffer in dict.fromkeys(buffers):
                     uses[buffer].append(position)

@@ -8,7 +8,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from tests.harness import check_as_c, run_on_host
+from harness.runs import check_as_c, run_on_host
 
 _RANDOM = np.random.default_rng(0)
 

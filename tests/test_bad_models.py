@@ -8,11 +8,11 @@ import onnx
 import pytest
 
 from tests.calls import Call, floats, model_of, parsed
-from tilec.frontend.load import load_model
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import ModelError
 from tilec.ir.limits import MAX_NESTING, MAX_NODES, MAX_RANK
-from tilec.model.reading import read_graph
+from tilec.readers.onnx.load import load_model
+from tilec.readers.onnx.reading import read_graph
 
 X = floats(2, 3)
 MODEL = model_of([Call("Add", X, X.tolist())])[0]

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import tilec
+from harness.runs import check_plan_as_c, make_run, run_plan
 from tests.command import tilec_command
-from tests.harness import check_plan_as_c, make_run, run_plan
 from tests.models import model
 from tilec.ir.evaluate import evaluate
 

@@ -54,13 +54,13 @@ def test_ties_that_grow_are_shown_but_are_no_failure(tmp_path):
 
 @pytest.mark.parametrize("wrong", [1, 6, DEPTH])
 def test_an_integer_form_that_is_two_steps_off_is_named(wrong, monkeypatch):
-    rounded = Quantizer.rounded
+    requantized = Quantizer.requantized
 
-    def shifted(quantizer, steps, magnitude=np.inf):
+    def shifted(quantizer, *operands):
         is_wrong = current().source.output_name == f"q{wrong}"
-        return rounded(replace(quantizer, zero_point=2 * is_wrong), steps, magnitude)
+        return requantized(replace(quantizer, zero_point=2 * is_wrong), *operands)
 
-    monkeypatch.setattr(Quantizer, "rounded", shifted)
+    monkeypatch.setattr(Quantizer, "requantized", shifted)
     verdict = verdict_on(tilec.plan(chain(), l1="16k"))
     assert not verdict.passed and verdict.first_difference.startswith(f"layer conv{wrong} (")
     assert f"'q{wrong}'" in verdict.first_difference

@@ -1,6 +1,7 @@
 """The cluster's kernels against the host's, on seeded random layers.
 
-Only GVSoC runs the Xpulpv2 instructions. The host and QEMU run the same blocking and packing in plain C.
+Here only GVSoC runs the Xpulpv2 instructions;
+test_xpulp.py interprets them under QEMU. The host and QEMU run the same blocking and packing in plain C.
 """
 
 import os
@@ -11,8 +12,8 @@ import pytest
 from onnx import numpy_helper
 
 import tilec
+from harness.runs import check_plan_as_c
 from tests.calls import Call, Fixed, model_of, parsed
-from tests.harness import check_plan_as_c
 from tests.test_runtime import TOOLS, require
 
 BYTES = (np.int8, np.uint8)

@@ -11,8 +11,8 @@ import onnx
 import pytest
 
 import tilec
+from harness.runs import make_run
 from tests.command import refusal, tilec_command
-from tests.harness import make_run
 from tests.models import model, renamed, two_convs
 from tilec.frontend import registry
 from tilec.ir.arithmetic import maximum

@@ -7,12 +7,12 @@ import onnx
 import pytest
 
 from bench.conformance import PAGE, current_page
-from bench.node_cases import check_as_c, check_on_host, node_cases
+from harness.node_cases import check_as_c, check_on_host, node_cases
 from tests.calls import Call, check_on_host_and_as_c, floats, model_of, parsed
 from tilec import backend
 from tilec.frontend.registry import OPERATORS
 from tilec.ir.errors import TilecError
-from tilec.support import model_support, operator_rows, recorded_outcomes
+from tilec.readers.onnx.support import model_support, operator_rows, recorded_outcomes
 
 OUTCOMES = recorded_outcomes()
 X = floats(7, 211)

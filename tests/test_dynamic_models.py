@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from harness.runs import run_on_host
 from tests.calls import (
     Call,
     assert_outputs,
@@ -14,12 +15,11 @@ from tests.calls import (
     model_of,
     parsed,
 )
-from tests.harness import run_on_host
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import IndexRangeError, ModelError
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import Repeat
-from tilec.model.reading import read_graph
+from tilec.readers.onnx.reading import read_graph
 
 X = floats(23, 29)
 

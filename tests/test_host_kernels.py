@@ -8,7 +8,7 @@ import pytest
 from llvmlite import ir
 
 import tilec
-from tests.harness import run_plan
+from harness.runs import run_plan
 from tests.models import model, two_convs
 from tilec.host import program
 from tilec.ir.errors import FitError, IndexRangeError, TilecError

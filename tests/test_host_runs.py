@@ -23,7 +23,7 @@ from tilec.host import cache, program
 from tilec.host.executor import Executor
 from tilec.host.opcodes import Board
 from tilec.ir.errors import IndexRangeError, ScheduleError, TilecError
-from tilec.ir.schedule import Memory
+from tilec.ir.memories import Memory
 from tilec.kernels.host import host_kernel
 from tilec.kernels.host.forms import host_form
 

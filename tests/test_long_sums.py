@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import tilec
-from tests.harness import check_plan_as_c, run_plan
+from harness.runs import check_plan_as_c, run_plan
 from tests.models import model
 from tilec.frontend.model_inputs import InputSettings
 from tilec.frontend.reach import Reach
 from tilec.ir.evaluate import evaluate
-from tilec.model.reading import read_graph
+from tilec.readers.onnx.reading import read_graph
 
 INT32_MAX = 2**31 - 1
 RANDOM = np.random.default_rng(0)
@@ -82,7 +82,7 @@ def test_a_huge_bias_is_right_on_the_host_and_as_c(tmp_path):
 @pytest.mark.parametrize(("room", "added_as"), [(102_000, np.int32), (101_999, np.float32)])
 def test_a_bias_stays_an_integer_exactly_as_long_as_it_fits(room, added_as):
     (layer,) = read_graph(biased("Gemm", [INT32_MAX - room, 0]), InputSettings()).nodes
-    last_sum_of_operands = [x for x in layer.result.find("add") if x.args[1].op == "input"][-1]
+    last_sum_of_operands = [x for x in layer.spelled_out.result.find("add") if x.args[1].op == "input"][-1]
     assert (layer.term.dtype, last_sum_of_operands.dtype) == (np.int32, added_as)
 
 

@@ -11,13 +11,13 @@ import onnx
 import pytest
 
 import tilec
-from bench.node_cases import node_cases
+from harness.node_cases import node_cases
+from harness.random_models import Generator
 from tests.calls import Call, floats, model_of
 from tests.models import inverted_residual
-from tests.random_models import Generator
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import OperatorCrashError
-from tilec.model.reading import read_graph
+from tilec.readers.onnx.reading import read_graph
 from tilec.targets import target_text
 
 SEEDS = range(int(os.environ.get("TILEC_MUTATIONS", 60)))

@@ -24,8 +24,8 @@ from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import ModelError
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import Repeat, layers
-from tilec.model.demo import DEMOS, demo_model
-from tilec.model.reading import read_graph
+from tilec.readers.onnx.demo import DEMOS, demo_model
+from tilec.readers.onnx.reading import read_graph
 
 L1 = "2k"
 LINE, IMAGE, VOLUME = floats(2, 6, 61), floats(1, 6, 13, 11), floats(1, 3, 7, 5, 11)

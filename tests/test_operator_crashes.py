@@ -8,13 +8,13 @@ import onnx
 import pytest
 
 import tilec
-from bench.node_cases import node_cases
+from harness.node_cases import node_cases
 from tests.calls import Call, floats, model_of, parsed
 from tilec.frontend.model_inputs import InputSettings
 from tilec.frontend.registry import OPERATORS, Operator
 from tilec.ir.errors import ModelError, OperatorCrashError
-from tilec.model.reading import read_graph
-from tilec.support import model_support
+from tilec.readers.onnx.reading import read_graph
+from tilec.readers.onnx.support import model_support
 
 X = floats(2, 3)
 

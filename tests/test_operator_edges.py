@@ -10,7 +10,7 @@ from tests.calls import Call, Fixed, assert_outputs, by_onnxruntime, check_on_ho
 from tilec.frontend.model_inputs import InputSettings
 from tilec.frontend.registry import NodeInfo, find_operator
 from tilec.ir.evaluate import evaluate
-from tilec.model.reading import read_graph
+from tilec.readers.onnx.reading import read_graph
 
 EXTREMES = [np.inf, -np.inf, np.nan, 1.5, -1.5]
 

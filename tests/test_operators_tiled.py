@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import tilec
+from harness.runs import check_plan_as_c, run_plan
 from tests.calls import (
     Call,
     Fixed,
@@ -18,7 +19,6 @@ from tests.calls import (
     integers,
     model_of,
 )
-from tests.harness import check_plan_as_c, run_plan
 from tilec.ops.quantized_packed import FORMATS
 
 L1 = "2k"

@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 import tilec
+from harness.random_models import Generator, fitting_plan, oracle
 from tests.models import inverted_residual, model, two_convs
-from tests.random_models import Generator, fitting_plan, oracle
 
 STORED = Path(__file__).parent / "stored"
 

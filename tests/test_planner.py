@@ -9,15 +9,18 @@ import numpy as np
 import pytest
 
 import tilec
-from tests.cases import parameters
-from tests.harness import check_plan_as_c, run_plan
+from harness.cases import parameters
+from harness.random_models import assert_close, oracle
+from harness.runs import check_plan_as_c, run_plan
 from tests.models import inverted_residual, model, two_convs
-from tests.random_models import assert_close, oracle
-from tilec.ir.schedule import Memory, Move
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import Move
+from tilec.kernels.cluster import ClusterEngine
 from tilec.planner.groups import single
 from tilec.planner.placement import live_bound
 from tilec.planner.scoring import Scorer, Style
 from tilec.planner.tile_sizes import candidate_sizes
+from tilec.planner.variants import methods_of
 
 
 def checked(proto, folder=None, **flags):
@@ -44,13 +47,14 @@ SMALL_LAYERS = {
 
 
 def every_tiling(group, target):
-    """The L1, traffic and cycles of all tile sizes and orders, with one or two buffers, with or without scratch."""
+    """The L1, traffic and cycles of all methods, tile sizes and orders, with one or two buffers."""
     sizes = np.array(list(product(*(range(1, loop.extent + 1) for loop in group.loops)))).T
     reductions = [number for number, loop in enumerate(group.loops) if loop.reduces]
     parallel = range(len(group.loops) - len(reductions))
     found = []
-    for scratch in (False, True):
-        scorer = Scorer(group, sizes, np.full(sizes.shape[1], scratch), target, 4)
+    for method in methods_of(ClusterEngine(target.cluster), group.root):
+        taken = np.broadcast_to(method.takes(sizes), sizes.shape[1])
+        scorer = Scorer(group.run_by([method]), sizes[:, taken], target, 4)
         for order, double in product(permutations(parallel), (False, True)):
             costs = scorer.costs(Style((*order, *reductions), double))
             found.append([costs.l1_bytes, costs.traffic_bytes, costs.cycles])
@@ -104,7 +108,7 @@ def test_pruning_loses_no_more_to_brute_force_than_the_docs_say(name):
 
     option, target = planned(300, "cycles")
     group = option.group
-    assert candidate_sizes(group, {}, 300).shape[1] < prod(loop.extent for loop in group.loops) / 2
+    assert candidate_sizes(group, group.methods[0], {}, 300).shape[1] < prod(loop.extent for loop in group.loops) / 2
     l1_bytes, traffic_bytes, cycles = every_tiling(group, target)
     for objective, (mean, worst) in PRUNING_LOSSES.items():
         losses = []

@@ -8,13 +8,13 @@ import onnx
 import pytest
 
 import tilec
+from harness.cases import parameters
+from harness.runs import check_as_c, check_plan_as_c, run_on_host, run_plan
 from tests.calls import Call, Fixed, floats, integers, model_of, parsed
-from tests.cases import parameters
-from tests.harness import check_as_c, check_plan_as_c, run_on_host, run_plan
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import ModelError, TilecError
 from tilec.ir.evaluate import evaluate
-from tilec.model.reading import read_graph
+from tilec.readers.onnx.reading import read_graph
 
 L1 = "2k"
 EVERY_BUILD = bool(os.environ.get("TILEC_EVERY_BUILD"))

@@ -6,16 +6,18 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tilec
+from harness.cases import parameters
+from harness.runs import check_as_c, check_plan_as_c, run_on_host, run_plan
 from tests.calls import Call, Fixed, by_onnxruntime, by_reference, check_on_host_and_as_c, floats, integers, model_of
-from tests.cases import parameters
-from tests.harness import check_as_c, check_plan_as_c, run_on_host, run_plan
 from tilec.frontend.model_inputs import InputSettings
 from tilec.frontend.quantized import IN_FLOAT
 from tilec.ir.evaluate import evaluate
+from tilec.ir.expr import NAMED_FORM
 from tilec.ir.graph import Quantization, layers
-from tilec.model.demo import demo_model
-from tilec.model.reading import read_graph
+from tilec.ir.requantization import FloatMultiplier
 from tilec.ops.quantized_packed import FORMATS
+from tilec.readers.onnx.demo import demo_model
+from tilec.readers.onnx.reading import read_graph
 
 L1 = "3k"
 INT8, UINT8 = np.int8, np.uint8
@@ -149,7 +151,8 @@ def test_a_quantised_layer_absorbs_its_pad_and_ends_in_one_multiplier_and_one_cl
     del net.outputs[0]
     graph = read_graph(net.model(), InputSettings())
     (layer,) = graph.nodes
-    steps = [part.op for part in layer.result.walk() if part.args and part.op != "cast"]
+    assert [type(part.value) for part in layer.result.find(NAMED_FORM)] == [FloatMultiplier]
+    steps = [part.op for part in layer.spelled_out.result.walk() if part.args and part.op != "cast"]
     assert steps == ["add", "mul", "rint", "add", "max", "min"]
     (y,), (wanted,) = evaluate(graph, net.inputs).values(), by_onnxruntime(net.model(), net.inputs)
     np.testing.assert_allclose(y.astype(int), wanted, atol=1)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.calibrated_models import check_calibrated_seed
-from tests.random_models import check_seed
+from harness.calibrated_models import check_calibrated_seed
+from harness.random_models import check_seed
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,8 @@ from tests.models import model
 from tests.schedules import PLANS, Mutator, changed, parts_of, plan_of, with_part, without_part
 from tilec.host.executor import Executor
 from tilec.ir.errors import ScheduleError
-from tilec.ir.schedule import Barrier, Call, Digit, Memory, Move, Rerun, Span, Tile, Trigger, Wait
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import Barrier, Call, Digit, Move, Rerun, Span, Tile, Trigger, Wait
 from tilec.planner.groups import fused_groups, single
 from tilec.planner.options import Catalogue, Option
 from tilec.planner.planning import placed
@@ -334,7 +335,8 @@ def fused_loop_body(body, **weights):
     groups = single(timeline, 0), list(fused_groups(timeline, len(timeline) - 1))[-1]
     assert groups[1].first == 1
     catalogue = Catalogue(timeline, settings, 4096)
-    choice = Choice(tuple(Option(group, catalogue.front(group).best(4096, 0)) for group in groups))
+    variants = [catalogue.variants(group)[0] for group in groups]
+    choice = Choice(tuple(Option(variant, catalogue.front(variant).best(4096, 0)) for variant in variants))
     return plan, placed(timeline, choice, frozenset(), settings, 4096).schedule
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tilec
+from harness.runs import make_run
 from tests.calls import Call, Fixed, model_of
-from tests.harness import make_run
 from tests.test_chip_kernels import Layers
 from tests.test_runtime import PROGRAMS, RUNTIME, TOOLS, require, write_project
 from tilec.ir.evaluate import evaluate

@@ -14,19 +14,19 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from tilec.figures import StageFigures, stage_figures, totals
 from tilec.files import write_text
-from tilec.flags import PlanningFlags, Request, read_flags
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import FitError, ModelError, ScheduleError, TilecError
 from tilec.ir.graph import Graph
 from tilec.ir.schedule import Schedule
-from tilec.model.carry import with_carries
-from tilec.model.reading import read_graph
-from tilec.model.samples import random_inputs
-from tilec.model.source import Model, ModelLike, named_arrays, open_model
-from tilec.plan_file import read_plan_file, write_plan_file
 from tilec.planner.planning import Planned, plan_graph
+from tilec.plans.carry import with_carries
+from tilec.plans.figures import StageFigures, stage_figures, totals
+from tilec.plans.flags import PlanningFlags, Request, read_flags
+from tilec.plans.plan_file import read_plan_file, write_plan_file
+from tilec.plans.samples import random_inputs
+from tilec.readers.onnx.reading import read_graph
+from tilec.readers.onnx.source import Model, ModelLike, named_arrays, open_model
 from tilec.validate import validate
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class Plan:
 
     @cached_property
     def stages(self) -> list[StageFigures]:
-        return stage_figures(self.planned)
+        return stage_figures(self.planned, self.request.settings)
 
     def summary(self) -> dict[str, Any]:
         """What `tilec plan --json` prints."""

@@ -1,10 +1,10 @@
 """Kernels for the host, which Numba compiles."""
 
-from tilec.ir.contraction import contraction
 from tilec.ir.dtypes import INT64
 from tilec.ir.graph import Nest
 from tilec.ir.schedule import Call
-from tilec.kernels.generic import generic_body
+from tilec.kernels.contraction import contraction
+from tilec.kernels.generic import routine_body
 from tilec.kernels.host.blocking import suits
 from tilec.kernels.host.forms import Form
 from tilec.kernels.host.nest import nest_body
@@ -13,9 +13,10 @@ from tilec.kernels.site import Invocation, Kernel, Site
 
 
 def host_kernel(call: Call, form: Form) -> Invocation[Kernel]:
-    site, layer = Site(call, INT64), call.layer
+    site = Site(call, INT64)
+    layer = site.layer
     if not isinstance(layer, Nest):
-        body = generic_body(site, 0 if layer.loops else -1)
+        body = routine_body(site, 0 if layer.loops else -1)
     elif (product := contraction(layer)) and suits(site, layer, product):
         return product_kernel(site, layer, product, form)
     else:

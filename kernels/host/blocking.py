@@ -8,11 +8,11 @@ from math import gcd, prod
 
 import numpy as np
 
-from tilec.ir.contraction import Contraction
 from tilec.ir.dtypes import INT8, INT16, INT32, UINT8, Array
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Nest, input_value
 from tilec.ir.schedule import Span
+from tilec.kernels.contraction import Contraction
 from tilec.kernels.host.forms import Form
 from tilec.kernels.host.lanes import has_vector_form, is_dense, loop_to_share, with_numbers_as_parameters
 from tilec.kernels.host.multiply import Multiply, stored_type

@@ -11,11 +11,11 @@ from contextlib import ExitStack, contextmanager
 from math import prod
 
 from tilec.ir.arithmetic import clamp, equal, minimum, where
-from tilec.ir.contraction import Contraction
 from tilec.ir.dtypes import BOOL, FLOAT32, INT64
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Nest, total
 from tilec.ir.statements import Code
+from tilec.kernels.contraction import Contraction
 from tilec.kernels.generic import fill_value
 from tilec.kernels.host.blocking import DATA_BYTES, MAX_ROWS, MAX_TAPS, WEIGHT_BYTES, Blocking
 from tilec.kernels.host.forms import Form

@@ -6,13 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilec.api import Plan
-from tilec.check.oracle import (
-    NoOracleError,
-    ask_onnxruntime,
-    has_hidden_quantizers,
-    quantized_names,
-    with_quantizers_inlined,
-)
 from tilec.check.stages import follow_stages
 from tilec.check.tensors import float_results, function_error, layer_of, probe
 from tilec.check.tolerance import Difference, difference
@@ -22,6 +15,13 @@ from tilec.ir.errors import FitError, TilecError
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import layers
 from tilec.planner.planning import plan_graph
+from tilec.readers.onnx.oracle import (
+    NoOracleError,
+    ask_onnxruntime,
+    has_hidden_quantizers,
+    quantized_names,
+    with_quantizers_inlined,
+)
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,8 @@ def _with_ties_tipped(layers: Sequence[Layer], view: View, evaluator: Evaluator)
     def tipped(layer: Layer, by: float) -> Layer:
         if not isinstance(layer, Nest):
             return layer
-        return replace(layer, result=layer.result.rewrite(lambda x: rint(x.args[0] + by) if x.op == "rint" else None))
+        result = layer.spelled_out.result.rewrite(lambda x: rint(x.args[0] + by) if x.op == "rint" else None)
+        return replace(layer, result=result)
 
     results = []
     for by in (-_NEAR_TIE, _NEAR_TIE):

@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 
 from tilec.api import Plan, model_graph
-from tilec.check.oracle import ask_with_cuts, has_hidden_quantizers, quantized_names, with_outputs
 from tilec.check.stages import calls_library
 from tilec.check.tolerance import LAST_PLACES, Difference, difference, last_place
 from tilec.frontend.protos import names_read, sorted_nodes
@@ -16,6 +15,7 @@ from tilec.ir.dtypes import FLOAT32, DType, is_float, is_integer
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import Graph, Port, layers
 from tilec.planner.timeline import layer_names
+from tilec.readers.onnx.oracle import ask_with_cuts, has_hidden_quantizers, quantized_names, with_outputs
 
 _HIDDEN_STEPS = 2  # For a quantised output, where ties inside a loop or a branch may have grown.
 

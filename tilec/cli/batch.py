@@ -9,7 +9,7 @@ import numpy as np
 from tilec.api import Plan
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Port
-from tilec.model.source import named_arrays, open_model
+from tilec.readers.onnx.source import named_arrays, open_model
 
 if TYPE_CHECKING:
     from tilec.check import Verdict

@@ -81,7 +81,7 @@ def run(
     from tilec.cli import batch as batches
     from tilec.cli.run_report import flat_arrays, print_run
     from tilec.files import write_arrays
-    from tilec.model.source import named_arrays
+    from tilec.readers.onnx.source import named_arrays
 
     protect([output], [model, flags.get("inputs"), flags.get("target")])
     with progress() as show:
@@ -138,8 +138,8 @@ def emit(
 
 def ops(model: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None, as_json: Json = False) -> None:
     """List the operators, or those that a model uses and whether each is supported."""
-    from tilec.model.source import open_model
-    from tilec.support import model_support, operator_rows
+    from tilec.readers.onnx.source import open_model
+    from tilec.readers.onnx.support import model_support, operator_rows
 
     if model is None:
         known = operator_rows()

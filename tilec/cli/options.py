@@ -21,6 +21,7 @@ _PLANNING_FLAGS: dict[str, tuple[Any, str, str]] = {
     "buffering": (str, "MODE", "auto (the default), single or double."),
     "no_fuse": (bool, "", "Run layer by layer, with every result going back to L2."),
     "tile": (list[str], "LAYER:AXIS=N,...", "Pin tile sizes, as in conv3:h=8,c=16. Repeatable."),
+    "engine": (list[str], "ENGINE", "auto (the default), cluster, or LAYER=ENGINE. Repeatable."),
     "effort": (float, "X", "Scale the solver's time. Default 1."),
     "inputs": (Path, "FILE", "Sample inputs: an .npz by ONNX name, or an .npy for a model with one input."),
     "dim": (list[str], "NAME=N", "Fix an open dimension. Repeatable."),

@@ -2,7 +2,7 @@
 
 from tilec.api import Plan
 from tilec.cli.terminal import print_table, say, shortened, terminal_width
-from tilec.figures import tile_text
+from tilec.plans.figures import LayerFigures, tile_text
 
 _NARROW = 110  # Below this many columns, there is no room for operators and tensor names.
 
@@ -18,7 +18,7 @@ def print_plan(plan: Plan) -> None:
             if layer is not stage.layers[-1]:
                 figures = ["", "fused", *[""] * 5]
             named = [shortened("+".join(layer.ops), 18), shortened(layer.output, 12 + spare)] if spare >= 0 else []
-            rows.append([layer.id + "*" * bool(layer.notes), tile_text(layer).replace(",", " "), *figures, *named])
+            rows.append([layer.id + "*" * bool(_notes(layer)), tile_text(layer).replace(",", " "), *figures, *named])
     headers = ["layer", "tile", "tiles", "buffer", "to", "L1", "DMA", "cycles", "limit"]
     headers += ["ops", "output"] * (spare >= 0)
     footer = ["total", "", "", "", "", summary["l1_bytes"], summary["dma_bytes"], summary["cycles"], "", "", ""]
@@ -26,11 +26,15 @@ def print_plan(plan: Plan) -> None:
     say()
     noted: dict[str, list[str]] = {}
     for layer in (layer for stage in plan.stages for layer in stage.layers):
-        for note in layer.notes:
+        for note in _notes(layer):
             noted.setdefault(note, []).append(layer.id)
     for note, ids in noted.items():
         say(f"* {', '.join(ids[:4])}{', ...' if len(ids) > 4 else ''}: {note}")
     print_totals(plan)
+
+
+def _notes(layer: LayerFigures) -> list[str]:
+    return [*layer.notes, *(f"not on {method}: {reason}" for method, reason in layer.declined.items())]
 
 
 def print_totals(plan: Plan) -> None:

@@ -1,7 +1,8 @@
 """What firmware needs of the chip beyond the plan: its cores, and room for the self-test's sample."""
 
 from tilec.ir.errors import TilecError
-from tilec.ir.schedule import Memory, Schedule
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import Schedule
 from tilec.ir.sizes import MAX_MEMORY_BYTES, round_size
 from tilec.ir.target import Target
 

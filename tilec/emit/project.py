@@ -18,11 +18,12 @@ from tilec.ir.dtypes import FLOAT32, INT32, Array
 from tilec.ir.errors import TilecError
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Port, Ports
+from tilec.ir.memories import Memory
 from tilec.ir.ports import input_arrays
-from tilec.ir.schedule import Call, Memory, Schedule
-from tilec.kernels.chip import chip_kernel
-from tilec.kernels.chip.c_text import literal
-from tilec.kernels.chip.function import CFunction
+from tilec.ir.schedule import Call, Schedule
+from tilec.kernels.c_text import literal
+from tilec.kernels.cluster import CLUSTER_HEADERS
+from tilec.kernels.engines import CFunction, chip_method
 from tilec.kernels.images import image_size, write_constants
 
 _RUNTIME = Path(__file__).parent / "runtime"
@@ -50,9 +51,9 @@ def check_prefix(name: str) -> None:
 def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, bytes]:
     graph, target = schedule.graph, schedule.target
     check_cores(target)
-    invocations = {
-        id(call): (call, chip_kernel(call, target.cluster)) for stage in schedule.stages for call in stage.calls
-    }
+    calls = [call for stage in schedule.stages for call in stage.calls]
+    invocations = {id(call): (call, chip_method(call.method).code(call)) for call in calls}
+    headers = {path.name: path for call in calls for path in chip_method(call.method).headers}
     kernels: dict[CFunction, str] = {}
     for _, invocation in invocations.values():
         kernels.setdefault(invocation.kernel, f"{invocation.kernel.kind}_{len(kernels)}")
@@ -75,6 +76,7 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
         "target": target,
         "sizes": {memory.name: size for memory, size in schedule.sizes.items()},
         "kernels": kernels,
+        "headers": list(headers),
         "stages": printer.stages,
         "sequence": sequence,
         "counters": max(printer.counters.values(), default=-1) + 1,
@@ -106,6 +108,9 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
         files[f"{name}_weights.bin"] = images[Memory.L3].tobytes()
     if facts["sample_in_l3"]:
         files["sample.bin"] = sample_bytes
+    # Those of the cluster are always there, as another network's files may be built in this folder.
+    headers |= {path.name: path for path in CLUSTER_HEADERS}
+    files |= {f"runtime/{file}": path.read_bytes() for file, path in headers.items()}
     runtime = (path for path in sorted(_RUNTIME.rglob("*")) if path.is_file())
     return files | {f"runtime/{path.relative_to(_RUNTIME).as_posix()}": path.read_bytes() for path in runtime}
 

@@ -9,15 +9,18 @@ from itertools import groupby
 import numpy as np
 
 from tilec.ir.expr import Expr, const
-from tilec.ir.schedule import TILE, Barrier, Call, Channel, Memory, Move, Rerun, Span, Stage, Step, Wait
+from tilec.ir.memories import PATHS, Channel, Memory
+from tilec.ir.schedule import TILE, Await, Barrier, Begin, Call, Move, Rerun, Span, Stage, Step, Wait
 from tilec.ir.transfers import Transfer, over_tiles, transfer
 from tilec.ir.view import Counter
-from tilec.kernels.chip.c_text import c_expression
+from tilec.kernels.c_text import c_expression
+from tilec.kernels.engines import chip_method
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import pointer
 
 # Gives a call's function name, its arguments and whether it can fail.
 Binder = Callable[[Call], tuple[str, Sequence[Expr], bool]]
+_BARRIER = "tc_barrier();"
 
 
 def indented(opening: str, lines: Sequence[str]) -> list[str]:
@@ -41,15 +44,17 @@ class StagePrinter:
                 self.stages.append((item, self._stage(item)))
                 continue
             self.counters[item.counter] = depth
-            counter, test = f"state->counters[{depth}]", []
-            if item.condition:
-                flag = self._text(pointer(Memory.L2, item.condition.address(TILE)))
-                # The second barrier keeps core 0 from reusing the flag's byte before the others have read it.
-                read = f"const uint8_t goes_on = *(volatile uint8_t *)({flag});"
-                test = ["tc_barrier();", read, "tc_barrier();", "if (!goes_on) break;"]
+            counter = f"state->counters[{depth}]"
             opening = f"for ({counter} = 0; {counter} < {item.counter.limit}; {counter}++)"
-            lines += indented(opening, test + self.sequence(item.body, depth + 1))
+            lines += indented(opening, self._head(item) + self.sequence(item.body, depth + 1))
         return lines
+
+    def _head(self, rerun: Rerun) -> list[str]:
+        if rerun.condition is None:
+            return []
+        flag = self._text(pointer(rerun.condition.memory, rerun.condition.address(TILE)))
+        read = f"const uint8_t goes_on = *(volatile uint8_t *)({flag});"
+        return [_BARRIER if isinstance(step, Barrier) else read for step in rerun.head] + ["if (!goes_on) break;"]
 
     def _with_locals(self, axes: Mapping[str, Span], tile: Expr, write: Callable[[], list[str]]) -> list[str]:
         """The lines of `write`, in a block that first names the tile's place and size along `axes`."""
@@ -83,50 +88,39 @@ class StagePrinter:
         return c_expression(legalise(expr), named)
 
     def _stage(self, stage: Stage) -> list[str]:
-        lines, opened = [], set[Channel]()
+        lines = []
         for steps, numbers in stage.parts:
-            part = self._steps(stage, steps, TILE if len(numbers) > 1 else const(numbers[0]), opened)
+            part = self._steps(stage, steps, TILE if len(numbers) > 1 else const(numbers[0]))
             lines += indented(f"for (int32_t t = 0; t < {stage.tiles}; t++)", part) if len(numbers) > 1 else part
         return lines
 
-    def _steps(self, stage: Stage, steps: Sequence[Step], t: Expr, opened: set[Channel]) -> list[str]:
-        """`opened` holds the channels that may have transfers under way, so that idle waits can be left out."""
+    def _steps(self, stage: Stage, steps: Sequence[Step], t: Expr) -> list[str]:
         live = [step for step in steps if not step.trigger.fires(t, stage.tiles).equals(False)]
-        if t is TILE:
-            opened |= {step.channel for step in live if isinstance(step, Move)}
         lines: list[str] = []
-        begun = False
-        for first_core_only, run in groupby(live, lambda step: isinstance(step, Move | Wait)):
+        for first_core_only, run in groupby(live, _is_the_first_cores):
             inner: list[str] = []
             for condition, alike in groupby(run, lambda step: step.trigger.fires(t, stage.tiles)):
-                guarded: list[str] = []
-                for step in alike:
-                    if isinstance(step, Move):
-                        if step.channel == Channel.TILES and not begun:
-                            (guarded if condition.is_constant else inner).append("tc_dma_begin(&state->tiles);")
-                            begun = True
-                        elif step.channel == Channel.PREFETCH and not any("prefetch" in line for line in guarded):
-                            guarded.append("tc_dma_begin(&state->prefetch);")
-                        opened.add(step.channel)
-                        axes = {f"axis{axis}": span for axis, span in enumerate(step.near.box)}
-                        guarded += self._with_locals(axes, step.tile_number(t), partial(self._move, stage, step, t))
-                    elif isinstance(step, Wait):
-                        guarded += self._wait(step, opened, rolled=t is TILE)
-                    elif isinstance(step, Barrier):
-                        guarded.append("tc_barrier();")
-                    else:
-                        guarded += self._with_locals(_call_axes(step), t, partial(self._call, step, t))
+                guarded = [line for step in alike for line in self._step(stage, step, t)]
                 inner += guarded if condition.is_constant else indented(f"if ({self._text(condition)})", guarded)
-            lines += indented("if (core == 0)", inner) if first_core_only and inner else inner
+            lines += indented("if (core == 0)", inner) if first_core_only else inner
         return lines
 
-    def _wait(self, wait: Wait, opened: set[Channel], rolled: bool) -> list[str]:
-        if wait.channel == Channel.TILES and wait.channel not in opened:
-            return []
-        if not rolled:
-            opened.discard(wait.channel)
-        function = "tc_l3_finish" if wait.channel >= Channel.L3_IN else "tc_dma_wait"
-        return [f"{function}(&state->{wait.channel.name.lower()});"]
+    def _step(self, stage: Stage, step: Step, t: Expr) -> list[str]:
+        match step:
+            case Begin(channel):
+                return [f"tc_dma_begin({_handle(channel)});"]
+            case Move():
+                axes = {f"axis{axis}": span for axis, span in enumerate(step.near.box)}
+                return self._with_locals(axes, step.tile_number(t), partial(self._move, stage, step, t))
+            case Wait(channel):
+                function = "tc_l3_finish" if channel in PATHS[Memory.L3].channels else "tc_dma_wait"
+                return [f"{function}({_handle(channel)});"]
+            case Barrier():
+                return [_BARRIER]
+            case Call():
+                return self._with_locals(_call_axes(step), t, partial(self._call, step, t))
+            case Await(method):
+                return [chip_method(method).await_code]
 
     def _call(self, call: Call, t: Expr) -> list[str]:
         name, arguments, can_fail = self._bind(call)
@@ -144,7 +138,7 @@ class StagePrinter:
             plane, far = plane * count + index, far + index * stride
         near = near + plane * (copy.row_bytes * copy.rows)
         ends = f"{self._text(pointer(move.near.memory, near))}, {self._text(pointer(move.far.memory, far))}"
-        handle, direction = f"&state->{move.channel.name.lower()}", "in" if move.inbound else "out"
+        handle, direction = _handle(move.channel), "in" if move.inbound else "out"
         row_bytes, rows, stride_text = map(self._text, (copy.row_bytes, copy.rows, copy.stride))
         if move.far.memory == Memory.L3:
             line = f"tc_l3_start({handle}, {int(move.inbound)}, {ends}, {row_bytes}, {rows}, {stride_text});"
@@ -160,6 +154,14 @@ class StagePrinter:
             name = index.value
             lines = indented(f"for (int32_t {name} = 0; {name} < ({self._text(count)}); {name}++)", lines)
         return lines
+
+
+def _is_the_first_cores(step: Step) -> bool:
+    return step.method.is_awaited if isinstance(step, Call) else not isinstance(step, Barrier)
+
+
+def _handle(channel: Channel) -> str:
+    return f"&state->{channel.name.lower()}"
 
 
 def _call_axes(call: Call) -> dict[str, Span]:

@@ -21,9 +21,9 @@ from tilec.frontend.drafts import views_in
 from tilec.frontend.primitives import compute
 from tilec.frontend.reach import Reach
 from tilec.frontend.tensor import Tensor, broadcast_shape, constant, elementwise
-from tilec.ir.arithmetic import maximum, minimum, rint
+from tilec.ir.arithmetic import maximum, minimum
 from tilec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType, compute_type, value_range
-from tilec.ir.expr import Expr, as_expr
+from tilec.ir.requantization import FloatMultiplier
 from tilec.ir.view import Shape, View
 
 BYTES = (INT8, UINT8)
@@ -52,14 +52,16 @@ class Quantizer:
 
     def rounded(self, steps: Tensor, magnitude: float = inf) -> Tensor:
         """The levels nearest to `steps`, a real value over the scale, whose size is at most `magnitude`."""
+        level = self._rule(magnitude).level
+        return elementwise(lambda value: level(value).cast(compute_type(self.dtype)), steps, dtype=self.dtype)
 
-        def level(value: Expr) -> Expr:
-            if magnitude < _SAFE_MAGNITUDE:
-                whole = minimum(maximum(rint(value).cast(INT32) + self.zero_point, self.low), self.high)
-                return whole.cast(compute_type(self.dtype))
-            return saturated(value, as_expr(self.zero_point), self.low, self.high).cast(compute_type(self.dtype))
+    def requantized(self, total: Tensor, multiplier: Tensor, magnitude: float) -> Tensor:
+        """As `rounded`, for the product of an integer and a float, as a named form."""
+        rule = self._rule(magnitude)
+        return elementwise(lambda *x: rule(*x).cast(compute_type(self.dtype)), total, multiplier, dtype=self.dtype)
 
-        return elementwise(level, steps, dtype=self.dtype)
+    def _rule(self, magnitude: float) -> FloatMultiplier:
+        return FloatMultiplier(self.low, self.high, self.zero_point, magnitude < _SAFE_MAGNITUDE)
 
     def __call__(self, x: Tensor) -> Tensor:
         if isinstance(x, Quantizable):
@@ -79,12 +81,6 @@ class Quantizer:
         y = compute(x.shape, lambda *i: table.at(source.at(*i).cast(INT32) - low), order=x.order, dtype=self.dtype)
         builder.source = origin
         return y
-
-
-def saturated(steps: Expr, zero_point: Expr, low: int, high: int) -> Expr:
-    """`clamp(rint(steps) + zero_point)` as int32, for any float. NaN gives `low`."""
-    least, greatest = ((end - zero_point).cast(steps.dtype) for end in (low, high))
-    return rint(minimum(greatest, maximum(least, steps))).cast(INT32) + zero_point
 
 
 class Derived(Tensor):
@@ -180,20 +176,21 @@ class Dequantized(Quantizable):
 
     def steps(self, quantizer: Quantizer) -> tuple[Tensor, float]:
         """Its value over the quantizer's scale, by one multiplication, and a bound on the size of that."""
+        multiplier, magnitude = self._multiplier(quantizer)
+        return self.centred.cast(FLOAT32) * multiplier, magnitude
+
+    def _multiplier(self, quantizer: Quantizer) -> tuple[Tensor, float]:
         if not self.scale.is_constant:
-            return self.centred.cast(FLOAT32) * (self.scale / quantizer.scale), inf
+            return self.scale / quantizer.scale, inf
         multiplier = self.scale.value.astype(FLOAT64) / quantizer.scale
         magnitude = max(map(abs, self.centred.bounds)) * float(np.abs(multiplier).max(initial=0))
-        return self.centred.cast(FLOAT32) * constant(multiplier, FLOAT32), magnitude
+        return constant(multiplier, FLOAT32), magnitude
 
     def _requantized(self, quantizer: Quantizer) -> Tensor:
-        own = self.quantizer()
-        if own is None:
-            return (
-                quantizer.rounded(self / quantizer.scale)
-                if self.is_narrow
-                else quantizer.rounded(*self.steps(quantizer))
-            )
+        if not self.is_narrow:
+            return quantizer.requantized(self.centred, *self._multiplier(quantizer))
+        if (own := self.quantizer()) is None:
+            return quantizer.rounded(self / quantizer.scale)
         every = np.arange(own.low, own.high + 1)
         centred = (every - own.zero_point).astype(FLOAT32)
         exact = quantizer.levels(centred * np.float32(own.scale))
@@ -201,7 +198,7 @@ class Dequantized(Quantizable):
             values = maximum(self.values, quantizer.low) if quantizer.low > own.low else self.values
             return minimum(values, quantizer.high) if quantizer.high < own.high else values
         if (exact == replace(quantizer, scale=1).levels(centred * np.float32(own.scale / quantizer.scale))).all():
-            return quantizer.rounded(*self.steps(quantizer))
+            return quantizer.requantized(self.centred, *self._multiplier(quantizer))
         return quantizer.rounded(self / quantizer.scale)  # One multiplier would round some tie the other way.
 
     def moved(self, shape: Shape, change: Callable[[View], View | None]) -> Tensor:

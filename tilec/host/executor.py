@@ -16,7 +16,8 @@ from tilec.host.program import translate
 from tilec.host.workspace import Workspace, arena, machine
 from tilec.ir.dtypes import INT64, Array
 from tilec.ir.expr import Expr, const
-from tilec.ir.schedule import Memory, Schedule
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import Schedule
 from tilec.ir.view import Buffer
 from tilec.kernels.host import host_kernel
 from tilec.kernels.host.forms import host_form

@@ -24,7 +24,7 @@ from tilec.host.opcodes import (
     Status,
     Task,
 )
-from tilec.ir.schedule import Memory
+from tilec.ir.memories import Memory
 
 IS_CACHED: bool = globals().get("IS_CACHED", False)  # Set by `cached_entry`.
 

@@ -14,7 +14,8 @@ import numpy as np
 from tilec.host.opcodes import RECORD_WORDS, Op, Register
 from tilec.ir.dtypes import Array, is_float
 from tilec.ir.expr import Expr, const, variable
-from tilec.ir.schedule import TILE, Call, Memory, Move, Rerun, Schedule, Stage, Step, Wait
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import TILE, Call, Move, Rerun, Schedule, Stage, Step, Wait
 from tilec.ir.transfers import over_tiles, transfer
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import pointer

@@ -17,8 +17,9 @@ from tilec.ir.dtypes import Array, DType
 from tilec.ir.errors import ScheduleError
 from tilec.ir.evaluate import index_error
 from tilec.ir.graph import Port, Ports
+from tilec.ir.memories import Memory
 from tilec.ir.ports import input_arrays, output_values
-from tilec.ir.schedule import Memory, Schedule
+from tilec.ir.schedule import Schedule
 from tilec.ir.view import Buffer, Shape
 from tilec.kernels.host.vectors import SLACK_BYTES
 

@@ -19,6 +19,7 @@ from tilec.ir.arithmetic import Arithmetic
 from tilec.ir.dtypes import BOOL, FLOAT32, INT32, Array, DType, is_float, is_integer, is_storage_only, value_range
 from tilec.ir.errors import ModelError
 
+NAMED_FORM = "form"  # Its `value` has a `meaning`, which gives it in scalar operations.
 _INTERNED: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 _INTERNING = RLock()  # Plans may be made in several threads.
 
@@ -117,6 +118,10 @@ class Expr(Arithmetic):
     def substitute(self, replacements: Mapping[Expr, Expr]) -> Expr:
         return self.rewrite(replacements.get)
 
+    def spelled_out(self) -> Expr:
+        """With each named form replaced by what it stands for."""
+        return self.rewrite(lambda part: part.value.meaning(*part.args) if part.op == NAMED_FORM else None)
+
     def evaluate(self, leaf: Callable[[Expr, list[Array]], Any]) -> Array:
         """The value in NumPy. `leaf` supplies each part that is not a scalar operation, given its operands."""
         done: dict[Expr, Array] = {}
@@ -126,9 +131,16 @@ class Expr(Arithmetic):
                 done[part] = np.asarray(part.value, part.dtype)
             elif part.op in scalar_ops.MEANINGS or part.op in scalar_ops.CONVERSIONS:
                 done[part] = scalar_ops.compute(part.op, part.dtype, operands)
+            elif part.op == NAMED_FORM:
+                done[part] = _form_value(part, operands)
             else:
                 done[part] = np.asarray(leaf(part, operands), part.dtype)
         return done[self]
+
+
+def _form_value(form: Expr, operands: list[Array]) -> Array:
+    meaning: Expr = form.value.meaning(*(variable(number, arg.dtype) for number, arg in enumerate(form.args)))
+    return meaning.evaluate(lambda part, _: operands[part.value])
 
 
 def literal_type(*numbers: Any) -> DType:

@@ -13,7 +13,7 @@ Footprints, halos, DMA and both kernels follow from the accesses.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -147,6 +147,17 @@ class Nest:
     term: Expr | None = None
     reducer: Reducer = "add"
 
+    @cached_property
+    def spelled_out(self) -> Nest:
+        """Without named forms, as code is generated from it."""
+
+        def spelled(access: Access) -> Access:
+            return access if access.position is None else replace(access, position=access.position.spelled_out())
+
+        inputs = tuple(replace(x, accesses=tuple(map(spelled, x.accesses))) for x in self.inputs)
+        term = None if self.term is None else self.term.spelled_out()
+        return replace(self, inputs=inputs, result=self.result.spelled_out(), term=term)
+
 
 @dataclass(frozen=True, eq=False)
 class Routine:
@@ -178,6 +189,25 @@ class Repeat:
 
 Layer: TypeAlias = Nest | Routine
 Node: TypeAlias = Nest | Routine | Repeat
+
+
+def parallel_loops(layer: Layer) -> list[int]:
+    return [number for number, loop in enumerate(layer.loops) if not loop.reduces]
+
+
+def reduction_loops(layer: Layer) -> list[int]:
+    return [number for number, loop in enumerate(layer.loops) if loop.reduces]
+
+
+def padded_axes(layer: Layer, operand: Operand) -> list[int]:
+    everything = [range(loop.extent) for loop in layer.loops]
+    spans = [access.reads(everything) for access in operand.accesses]
+    return [axis for axis, span in enumerate(spans) if span.start < 0 or span.stop > operand.view.shape[axis]]
+
+
+def is_plain(layer: Layer, operand: Operand) -> bool:
+    """Whether a pointer can walk it with no checks."""
+    return operand.is_affine and not padded_axes(layer, operand)
 
 
 def layers(nodes: Sequence[Node]) -> Iterator[Layer]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import product
 
 from tilec.ir.dtypes import is_float, value_range
-from tilec.ir.expr import Expr
+from tilec.ir.expr import NAMED_FORM, Expr
 
 Interval = tuple[int, int]
 
@@ -23,6 +23,7 @@ _CORNERS: dict[str, Callable[..., int]] = {
 def interval(expr: Expr, leaf: Callable[[Expr], Interval | None]) -> Interval:
     """Bounds on an integer `expr`. `leaf` gives what is known of each part that reads memory."""
     known: dict[Expr, Interval] = {}
+    expr = expr.spelled_out() if expr.find(NAMED_FORM) else expr
     for part in expr.walk():
         if is_float(part.dtype):
             continue

@@ -7,41 +7,26 @@ tables grow with the tile count. A double-buffered layer is
     body       wait; barrier; store tile t-1; load tile t+1; compute tile t
     epilogue   wait; barrier; store the last tile; wait
 
-All cores walk the same steps. The first one alone starts and awaits transfers.
+All cores walk the same steps. The first one alone starts and awaits transfers, and an accelerator's calls.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from tilec.ir.arithmetic import equal, maximum, minimum, remainder
 from tilec.ir.dtypes import BOOL
+from tilec.ir.engine import Method
 from tilec.ir.expr import Expr, const, variable
 from tilec.ir.graph import Graph, Layer
+from tilec.ir.memories import Channel, Memory
 from tilec.ir.target import Target
 from tilec.ir.view import Buffer, Counter, Shape
 
 TILE = variable("t")
-
-
-class Memory(IntEnum):
-    L1 = 0
-    L2 = 1  # The arena.
-    WEIGHTS = 2  # The constants that live in L2.
-    L3 = 3  # Its constants, then its arena.
-
-
-class Channel(IntEnum):
-    """Transfers that are awaited together."""
-
-    TILES = 0
-    PREFETCH = 1
-    L3_IN = 2
-    L3_OUT = 3
 
 
 @dataclass(frozen=True)
@@ -193,6 +178,14 @@ class Move:
 
 
 @dataclass(frozen=True)
+class Begin:
+    """The DMA's commands join this channel, until another is begun."""
+
+    channel: Channel
+    trigger: Trigger = Trigger()
+
+
+@dataclass(frozen=True)
 class Wait:
     channel: Channel
     trigger: Trigger = Trigger()
@@ -205,9 +198,14 @@ class Barrier:
 
 @dataclass(frozen=True)
 class Call:
-    """Run `layer`'s loops over `ranges`. A split reduction keeps its running totals in `partial`."""
+    """Run `layer`'s loops over `ranges`. A split reduction keeps its running totals in `partial`.
+
+    All cores make the call, and it is over at their next barrier. If its method `is_awaited`, the first core only
+    starts it, and it is over at the next Await.
+    """
 
     name: str
+    method: Method
     layer: Layer
     ranges: tuple[Span, ...]
     inputs: tuple[Tile, ...]
@@ -217,7 +215,15 @@ class Call:
     trigger: Trigger = Trigger()
 
 
-Step: TypeAlias = Move | Wait | Barrier | Call
+@dataclass(frozen=True)
+class Await:
+    """Until the calls that were started on this method's engine are done."""
+
+    method: Method
+    trigger: Trigger = Trigger()
+
+
+Step: TypeAlias = Begin | Move | Wait | Barrier | Call | Await
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,6 +246,11 @@ class Stage:
         return [(self.prologue, range(1)), (self.body, range(self.tiles)), (self.epilogue, range(last, self.tiles))]
 
 
+@dataclass(frozen=True)
+class ReadFlag:
+    """Every core reads a Rerun's condition."""
+
+
 @dataclass(frozen=True, eq=False)
 class Rerun:
     """Runs `body` up to `counter.limit` times, while the byte at `condition` in L2 is not 0."""
@@ -247,6 +258,7 @@ class Rerun:
     counter: Counter
     condition: Tile | None
     body: tuple[Stage | Rerun, ...]
+    head: tuple[Barrier | ReadFlag, ...] = ()  # Before each run.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from tilec.ir.errors import TilecError
+from tilec.ir.memories import PATHS, Memory
 from tilec.ir.sizes import parse_size
 
 TARGET_FORMAT = 1
@@ -26,7 +27,7 @@ class _Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Memory(_Table):
+class Capacity(_Table):
     size: Size
     reserved: Size
 
@@ -60,7 +61,9 @@ class Cluster(_Table):
 
 
 class Engines(_Table):
-    """What computes. An accelerator will be a second table here."""
+    """What computes. Any further table belongs to the engine of its name."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     cluster: Cluster
 
@@ -70,9 +73,9 @@ class Target(_Table):
     name: Annotated[str, Field(pattern=r"^[\w .+-]{1,64}$")]
     runtime: Annotated[Literal["siracusa", "gap9"], BeforeValidator(lambda word: str(word).strip().lower())]
     clock_mhz: Rate
-    l1: Memory
-    l2: Memory
-    l3: Memory
+    l1: Capacity
+    l2: Capacity
+    l3: Capacity
     dma: Link
     l3_dma: Link
     engines: Engines
@@ -80,3 +83,7 @@ class Target(_Table):
     @property
     def cluster(self) -> Cluster:
         return self.engines.cluster
+
+    def link_from(self, far: Memory) -> Link:
+        link: Link = getattr(self, PATHS[far].link)
+        return link

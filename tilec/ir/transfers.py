@@ -6,7 +6,8 @@ import numpy as np
 
 from tilec.ir.dtypes import Array
 from tilec.ir.expr import Expr, const
-from tilec.ir.schedule import TILE, Memory, Move, Stage
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import TILE, Move, Stage
 
 
 @dataclass(frozen=True)

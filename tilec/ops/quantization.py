@@ -7,7 +7,7 @@ import numpy as np
 
 from tilec.frontend.model_inputs import element_type
 from tilec.frontend.primitives import reduce, take
-from tilec.frontend.quantized import Dequantized, Quantizer, saturated
+from tilec.frontend.quantized import Dequantized, Quantizer
 from tilec.frontend.registry import op
 from tilec.frontend.saturation import notice_saturated_input
 from tilec.frontend.tensor import Tensor, constant, elementwise, full
@@ -15,6 +15,7 @@ from tilec.ir.arithmetic import clamp, equal, maximum, minimum, where
 from tilec.ir.dtypes import FLOAT32, INT32, UINT8, DType, compute_type, is_float, is_integer, value_range
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
+from tilec.ir.requantization import saturated
 
 
 @op("QuantizeLinear", since=10)

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from tilec.api import Plan
 from tilec.ir.graph import read_buffers
-from tilec.ir.schedule import Memory
+from tilec.ir.memories import Memory
 from tilec.planner.layout import Placed
 from tilec.sweep.rows import Row
 

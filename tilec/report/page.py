@@ -8,8 +8,8 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from tilec.api import Plan
-from tilec.figures import tile_text
-from tilec.ir.schedule import Memory
+from tilec.ir.memories import Memory
+from tilec.plans.figures import tile_text
 from tilec.report import charts
 from tilec.sweep.rows import Row
 

@@ -12,10 +12,10 @@ from typing import Any, cast
 import numpy as np
 
 from tilec.api import plan
-from tilec.flags import PlanningFlags, read_flags
 from tilec.ir.errors import TilecError
-from tilec.model.source import Model, named_arrays, open_model
 from tilec.planner.alternatives import runners_up
+from tilec.plans.flags import PlanningFlags, read_flags
+from tilec.readers.onnx.source import Model, named_arrays, open_model
 from tilec.targets import load_target
 
 SWEPT = ("target", "l1", "l2", "l3", "objective", "buffering")

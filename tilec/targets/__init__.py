@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tilec.files import parse_record, read_text
+from tilec.ir.engine import Engine
 from tilec.ir.errors import TilecError
 from tilec.ir.target import TARGET_FORMAT, Target
+from tilec.kernels.cluster import ClusterEngine
+from tilec.kernels.engines import declared_engines
 
 
 def builtin_names() -> list[str]:
@@ -33,6 +36,16 @@ def load_target(name: str | PathLike[str] | Target) -> Target:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise TilecError(f"{name} is not valid TOML: {error}; start from `tilec targets siracusa`") from None
     return parse_record(Target, table, str(name), TARGET_FORMAT)
+
+
+def engines_of(target: Target) -> tuple[Engine, ...]:
+    """The cluster comes last, as it takes what the others leave."""
+    makers, tables = declared_engines(), target.engines.model_extra or {}
+    for name in sorted(tables.keys() - makers.keys()):
+        raise TilecError(
+            f"the target {target.name}: engines.{name} is not a known engine; use {', '.join([*makers, 'cluster'])}"
+        )
+    return *(makers[name](table) for name, table in tables.items()), ClusterEngine(target.cluster)
 
 
 def _with_small_keys(table: dict[str, Any], file: str) -> dict[str, Any]:

@@ -7,11 +7,14 @@ Take `y = conv(x)` in four tiles of 16 rows. Each module answers one question, a
     routes     Do those rows come from x's own bytes, and do the results go to y's?
     coverage   Are the four tiles rows 0 to 63, each once?
     hazards    Has tile 1 arrived when the kernel reads it?
+    batches    Does that wait really cover its load?
     updates    If y and x are one buffer, is each row read before it is replaced?
     overlap    Does anything else use the same bytes meanwhile?
 """
 
-from tilec.ir.schedule import Memory, Schedule
+from tilec.ir.memories import BUDGETS
+from tilec.ir.schedule import Schedule
+from tilec.validate.batches import check_batches
 from tilec.validate.boxes import Boxes
 from tilec.validate.coverage import check_coverage
 from tilec.validate.events import trace
@@ -26,13 +29,9 @@ from tilec.validate.updates import check_updates
 
 def validate(schedule: Schedule, l1_bytes: int | None, l2_bytes: int | None, l3_bytes: int | None) -> None:
     """Raises ScheduleError. A budget of None is not checked."""
-    sizes = schedule.sizes
-    for name, used, budget in (
-        ("L1", sizes[Memory.L1], l1_bytes),
-        ("L2", sizes[Memory.L2] + sizes[Memory.WEIGHTS], l2_bytes),
-        ("L3", sizes[Memory.L3], l3_bytes),
-    ):
-        require(budget is None or used <= budget, f"it needs {used:,} bytes of {name} but has {budget}")
+    for name, budget in (("l1", l1_bytes), ("l2", l2_bytes), ("l3", l3_bytes)):
+        used = sum(schedule.sizes[memory] for memory in BUDGETS[name])
+        require(budget is None or used <= budget, f"it needs {used:,} bytes of {name.upper()} but has {budget}")
     check_order(schedule)
     for stage, moves in moves_by_stage(schedule.body).items():
         boxes = Boxes(stage.tiles)
@@ -41,5 +40,6 @@ def validate(schedule: Schedule, l1_bytes: int | None, l2_bytes: int | None, l3_
         check_coverage(stage, result_routes, boxes)
     events = trace(schedule)
     check_hazards(events)
+    check_batches(events)
     check_updates(schedule, events)
     check_overlap(schedule, events)

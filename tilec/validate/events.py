@@ -4,7 +4,8 @@
     step     load   wait   barrier   call   barrier
 
 The load starts at 0. For the first core, which starts all transfers, it is over at the wait; the other cores know that
-only at the barrier after it. The call starts at 3, and is over for everyone at 4.
+only at the barrier after it. The call starts at 3, and is over for everyone at 4. An accelerator is a third
+actor: its call is over as a transfer is, with an Await for the wait.
 """
 
 from collections import defaultdict
@@ -15,9 +16,12 @@ from itertools import chain
 import numpy as np
 
 from tilec.ir.dtypes import Array
-from tilec.ir.schedule import Barrier, Call, Channel, Move, Rerun, Schedule, Stage, Step, Tile, Wait
+from tilec.ir.memories import Channel
+from tilec.ir.schedule import Await, Barrier, Begin, Call, Move, Rerun, Schedule, Stage, Step, Tile, Wait
 
 NEVER = 2**62
+# Who acts, which decides what ends an access: a channel's wait, an engine's Await by its name, or the cores' barrier.
+Actor = Channel | str | None
 
 
 @dataclass
@@ -29,7 +33,7 @@ class Accesses:
     starts: Array
     numbers: Array  # Of the tiles acted on.
     writes: bool
-    channel: Channel | None  # None for the cores.
+    actor: Actor
     over_for_dma: Array = field(init=False)  # From then on, the first core may start a conflicting transfer ...
     over_for_cores: Array = field(init=False)  # ... and any core a conflicting kernel.
 
@@ -40,27 +44,36 @@ class Trace:
     stages: dict[Stage, range] = field(default_factory=dict)
     reruns: list[tuple[Rerun, range]] = field(default_factory=list)  # Inner ones first. Each body is traced once.
     kernel_only: set[Tile] = field(default_factory=set)  # Partial sums and scratch.
+    ends: dict[Actor, Array] = field(default_factory=dict)  # The moments at which each actor is awaited.
+    begins: dict[Channel, Array] = field(default_factory=dict)
     now: int = 0
+
+    def following(self, actor: Actor, moments: Array) -> Array:
+        """When `actor` is next awaited."""
+        ends = self.ends.get(actor, np.array([NEVER]))
+        return np.asarray(ends[np.searchsorted(ends, moments)])
+
+
+@dataclass
+class _Marks:
+    ends: dict[Actor, list[Array]] = field(default_factory=lambda: defaultdict(list))
+    begins: dict[Channel, list[Array]] = field(default_factory=lambda: defaultdict(list))
 
 
 def trace(schedule: Schedule) -> Trace:
-    found = Trace()
-    marks: dict[Channel | None, list[Array]] = defaultdict(list)  # Waits by channel, and barriers.
+    found, marks = Trace(), _Marks()
     _trace_items(schedule.body, found, marks)
-    times = {key: np.sort(np.concatenate([*marks[key], [NEVER]]), kind="stable") for key in (*Channel, None)}
-
-    def following(key: Channel | None, moments: Array) -> Array:
-        return np.asarray(times[key][np.searchsorted(times[key], moments)])
-
+    found.ends = {actor: np.sort(np.concatenate([*x, [NEVER]]), kind="stable") for actor, x in marks.ends.items()}
+    found.begins = {channel: np.sort(np.concatenate(x), kind="stable") for channel, x in marks.begins.items()}
     for accesses in chain.from_iterable(found.accesses.values()):
-        accesses.over_for_dma = following(accesses.channel, accesses.starts)
+        accesses.over_for_dma = found.following(accesses.actor, accesses.starts)
         accesses.over_for_cores = accesses.over_for_dma
-        if accesses.channel is not None:
-            accesses.over_for_cores = following(None, accesses.over_for_dma)
+        if accesses.actor is not None:
+            accesses.over_for_cores = found.following(None, accesses.over_for_dma)
     return found
 
 
-def _trace_items(items: Sequence[Stage | Rerun], found: Trace, marks: dict[Channel | None, list[Array]]) -> None:
+def _trace_items(items: Sequence[Stage | Rerun], found: Trace, marks: _Marks) -> None:
     for item in items:
         begin = found.now
         if isinstance(item, Rerun):
@@ -78,21 +91,24 @@ def _trace_items(items: Sequence[Stage | Rerun], found: Trace, marks: dict[Chann
         found.stages[item] = range(begin, found.now)
 
 
-def _note(
-    stage: Stage, step: Step, moments: Array, numbers: Array, found: Trace, marks: dict[Channel | None, list[Array]]
-) -> None:
+def _note(stage: Stage, step: Step, moments: Array, numbers: Array, found: Trace, marks: _Marks) -> None:
     match step:
         case Wait(channel):
-            marks[channel].append(moments)
+            marks.ends[channel].append(moments)
+        case Await(method):
+            marks.ends[method.engine].append(moments)
         case Barrier():
-            marks[None].append(moments)
+            marks.ends[None].append(moments)
+        case Begin(channel):
+            marks.begins[channel].append(moments)
         case Move():
             numbers = numbers * (not step.for_next_stage)
             for tile, writes in ((step.near, step.inbound), (step.far, not step.inbound)):
                 found.accesses[tile].append(Accesses(stage, step, moments, numbers, writes, step.channel))
         case Call():
+            actor = step.method.engine if step.method.is_awaited else None
             private = [tile for tile in (step.partial, step.scratch) if tile]
             found.kernel_only.update(private)
             for tiles, writes in ((dict.fromkeys(step.inputs), False), ([*step.outputs, *private], True)):
                 for tile in tiles:
-                    found.accesses[tile].append(Accesses(stage, step, moments, numbers, writes, None))
+                    found.accesses[tile].append(Accesses(stage, step, moments, numbers, writes, actor))

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 from tilec.ir.dtypes import Array
 from tilec.ir.graph import Nest
-from tilec.ir.schedule import Call, Channel, Memory, Move, Schedule, Stage, Tile
+from tilec.ir.memories import PATHS, Memory
+from tilec.ir.schedule import Call, Move, Schedule, Stage, Tile
 from tilec.validate.boxes import Box, Boxes, touched, volume
 from tilec.validate.faults import require
-
-_LINKS = {(Memory.L1, Memory.L2), (Memory.L1, Memory.WEIGHTS), (Memory.L2, Memory.L3)}  # Near side, far side.
 
 
 def check_geometry(schedule: Schedule, stage: Stage, moves: Sequence[Move], boxes: Boxes) -> None:
@@ -51,12 +50,11 @@ class _Checker:
     def move(self, move: Move) -> None:
         near, far, target = move.near, move.far, self._schedule.target
         name = f"a transfer of {near.buffer.name!r}"
-        link = target.l3_dma if far.memory == Memory.L3 else target.dma
+        require(far.memory in PATHS and PATHS[far.memory].near == near.memory, f"{name} skips a level")
+        require(move.channel in PATHS[far.memory].channels, f"{name} is on another link's channel")
+        link = target.link_from(far.memory)
         require(move.max_bytes <= link.max_bytes, f"{name} has commands longer than {link.max_bytes} bytes")
         require(move.max_row_bytes <= link.max_row_bytes, f"{name} has rows longer than {link.max_row_bytes} bytes")
-        require((near.memory, far.memory) in _LINKS, f"{name} skips a level")
-        on_l3_channel = move.channel in (Channel.L3_IN, Channel.L3_OUT)
-        require(on_l3_channel == (far.memory == Memory.L3), f"{name} is on another link's channel")
         require(near.strides is None, f"{name} is not packed on its near side")
         if (near, far) not in self._pairs:
             self._pairs.add((near, far))
@@ -74,7 +72,7 @@ class _Checker:
         idle = volume(ranges) == 0
         for operand, tile in zip(layer.inputs + layer.outputs, call.inputs + call.outputs):
             self._tile(tile)
-            require(tile.memory != Memory.L3, f"{call.name} cannot reach an operand")
+            require(tile.memory in call.method.reaches, f"{call.name} cannot reach an operand")
             needed = touched(operand, ranges)
             fault = f"a tile of {operand.buffer.name!r} lacks part of what {call.name} uses"
             self._inside(needed, tile, idle | (volume(needed) == 0), fault)
@@ -82,11 +80,20 @@ class _Checker:
             if area:
                 require(area.memory == Memory.L1 and area.strides is None, f"{call.name} has working space outside L1")
                 self._tile(area)
+        self._method(call, ranges)
         if call.partial and isinstance(layer, Nest) and layer.term is not None:
             fault = f"the partial sums of {call.name} do not fit"
             require(call.partial.itemsize >= layer.term.dtype.itemsize, fault)
             parallel = [bounds for loop, bounds in zip(layer.loops, ranges) if not loop.reduces]
             self._inside(parallel, call.partial, idle, fault)
+
+    def _method(self, call: Call, ranges: Box) -> None:
+        """A kernel lays its scratch out for the largest tile."""
+        largest = [(stop - start).max(keepdims=True) for start, stop in ranges]
+        for rule in call.method.tile_rules(largest):
+            require(rule.holds, f"{call.method.name} declines {call.name}: {rule.otherwise}")
+        scratch_bytes = call.scratch.slot_bytes if call.scratch else 0
+        require(call.method.scratch_bytes(largest) <= scratch_bytes, f"{call.name} has too little scratch")
 
     def _inside(self, needed: Box, tile: Tile, unused: Array, fault: str) -> None:
         """`unused` marks the tiles at which nothing is needed."""

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilec.ir.dtypes import Array
-from tilec.ir.schedule import Call, Channel, Tile
+from tilec.ir.memories import Channel
+from tilec.ir.schedule import Call, Tile
 from tilec.validate.events import NEVER, Accesses, Trace
 from tilec.validate.faults import require
 
@@ -42,8 +43,8 @@ def check_hazards(trace: Trace) -> None:
     for tile, listed in trace.accesses.items():
         name = f"a tile of {tile.buffer.name!r}"
         for accesses in listed:
-            deadline = NEVER if accesses.channel == Channel.PREFETCH else trace.stages[accesses.stage].stop
-            missing = "barrier" if accesses.channel is None else "wait"
+            deadline = NEVER if accesses.actor == Channel.PREFETCH else trace.stages[accesses.stage].stop
+            missing = "barrier" if accesses.actor is None else "wait"
             require(int(accesses.over_for_dma[-1]) < deadline, f"the {missing} after {name} is missing")
         if tile.strides is not None:
             continue
@@ -52,7 +53,8 @@ def check_hazards(trace: Trace) -> None:
         for history in _histories(tile, listed):
             _check_timing(history, name)
             if tile in trace.kernel_only:
-                require(history.writes & history.by_cores, f"{name} is also a kernel's working space")
+                by_kernels = all(accesses.writes and isinstance(accesses.step, Call) for accesses in listed)
+                require(by_kernels, f"{name} is also a kernel's working space")
             else:
                 _check_blocks(history, name)
 
@@ -62,7 +64,7 @@ def _histories(tile: Tile, listed: list[Accesses]) -> Iterator[_History]:
     starts = np.concatenate([accesses.starts for accesses in listed])
     blocks = np.concatenate([accesses.numbers for accesses in listed]) // tile.period
     writes = np.repeat([accesses.writes for accesses in listed], counts)
-    by_cores = np.repeat([accesses.channel is None for accesses in listed], counts)
+    by_cores = np.repeat([accesses.actor is None for accesses in listed], counts)
     over_for_dma = np.concatenate([accesses.over_for_dma for accesses in listed])
     over_for_cores = np.concatenate([accesses.over_for_cores for accesses in listed])
     order = np.argsort(starts, kind="stable")

@@ -10,9 +10,11 @@ counts computes the same values: `g` may not run before `f`, but a layer that on
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Sequence
+from dataclasses import fields
 
 from tilec.ir.graph import Layer, Node, Operand, Repeat, layers, read_buffers, written_buffers
-from tilec.ir.schedule import Call, Memory, Rerun, Schedule, Stage
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import Barrier, Call, ReadFlag, Rerun, Schedule, Stage
 from tilec.ir.view import Buffer
 from tilec.validate.faults import require
 from tilec.validate.routes import check_home
@@ -71,21 +73,33 @@ def _check_rerun(schedule: Schedule, rerun: Rerun, repeat: Node) -> None:
     else:
         require(rerun.condition.memory == Memory.L2, "the condition of a loop or branch is not in L2")
         check_home(schedule, rerun.condition, repeat.condition)
+        # Only the first core knows that the flag has arrived, and only it could overwrite the flag too soon.
+        require(rerun.head == (Barrier(), ReadFlag(), Barrier()), "a condition is not read between two barriers")
     _check_body(schedule, repeat.body, rerun.body)
 
 
 def _check_call(call: Call, layer: Node) -> None:
     """A fused layer may reach its inputs through other views, but must read the same elements."""
     assert not isinstance(layer, Repeat)
-    if call.layer is not layer:
-        require(_meaning(call.layer) == _meaning(layer), f"{call.name} is not the graph's layer, or runs out of order")
-    require(len(call.ranges) == len(layer.loops), f"{call.name} has not one range for each loop")
+    plain, own = call.method.plain, call.layer
+    if plain is not layer:
+        require(_meaning(plain) == _meaning(layer), f"{call.name} is not the graph's layer, or runs out of order")
+    require(own is call.method.layer, f"{call.name} is not the graph's layer, as its method runs it")
+    require(
+        _without_constants(own) == _without_constants(plain), f"the method of {call.name} changes more than constants"
+    )
+    require(len(call.ranges) == len(own.loops), f"{call.name} has not one range for each loop")
     counts = len(call.inputs), len(call.outputs)
-    require(counts == (len(layer.inputs), len(layer.outputs)), f"{call.name} has not one tile for each operand")
+    require(counts == (len(own.inputs), len(own.outputs)), f"{call.name} has not one tile for each operand")
+
+
+def _without_constants(layer: Layer) -> object:
+    return layer.loops, layer.outputs, [operand for operand in layer.inputs if not operand.buffer.is_constant]
 
 
 def _meaning(layer: Layer) -> dict[str, object]:
-    return vars(layer) | {"inputs": [_elements(operand) for operand in layer.inputs]}
+    parts = {field.name: getattr(layer, field.name) for field in fields(layer)}
+    return parts | {"inputs": [_elements(operand) for operand in layer.inputs]}
 
 
 def _elements(operand: Operand) -> object:

@@ -7,7 +7,8 @@ A tensor that is used both inside and outside a loop is in use for the whole loo
 
 from dataclasses import dataclass, replace
 
-from tilec.ir.schedule import Memory, Schedule
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import Schedule
 from tilec.ir.view import Buffer
 from tilec.validate.events import NEVER, Trace
 from tilec.validate.faults import require

@@ -34,7 +34,7 @@ def _check_update(schedule: Schedule, stage: Stage, buffer: Buffer, reads: list[
     fault = f"{buffer.name!r} is overwritten while its stage still needs the old values"
     require(len({tile.steps for tile, _ in reads + writes}) == 1, fault)
     boxes = Boxes(stage.tiles)
-    by_cores = any(accesses.channel is None for _, accesses in writes)
+    by_cores = any(accesses.actor is None for _, accesses in writes)
     needed_until = np.zeros(buffer.size, np.int64)  # A moment for each element.
     for tile, accesses in reads:
         elements = _view(schedule, tile).array(needed_until)

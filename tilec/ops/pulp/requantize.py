@@ -7,10 +7,10 @@ from typing import Any
 from tilec.frontend.drafts import views_in
 from tilec.frontend.primitives import matmul
 from tilec.frontend.registry import convert_attribute
-from tilec.frontend.tensor import Tensor, broadcast_shape, constant
-from tilec.ir.arithmetic import clamp
+from tilec.frontend.tensor import Tensor, broadcast_shape, constant, elementwise
 from tilec.ir.dtypes import INT32, INT64
 from tilec.ir.errors import ModelError
+from tilec.ir.requantization import IntegerShift
 from tilec.ops.conv import conv, per_channel
 from tilec.ops.matmul import gemm
 from tilec.ops.pulp.dialect import integer_operator, levels_of, log2_of
@@ -33,10 +33,10 @@ class Requantizer:
         offset = bias * factor + _aligned(add, x).cast(INT32) + ((1 << shift) // 2 if self.rounds else 0)
         if factor.is_constant and not (factor.value.astype(INT64) % (1 << shift)).any():  # A whole gain needs no shift.
             factor, offset, shift = factor >> shift, offset >> shift, 0
-        y = (rest * factor + offset) >> shift
-        if y.expr is x.cast(INT32).expr and low <= x.bounds[0] and x.bounds[1] <= high:
+        unchanged = shift == 0 and (rest * factor + offset).expr is x.cast(INT32).expr
+        if unchanged and low <= x.bounds[0] and x.bounds[1] <= high:
             return x
-        return clamp(y, low, high)
+        return elementwise(IntegerShift(low, high, shift), rest, factor, offset)
 
     def __call__(self, x: Tensor, mul: Tensor, add: Tensor) -> Tensor:
         return self.lazily(x, mul, add).stored()

@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks share: the outside cases, random models, and checked runs."""

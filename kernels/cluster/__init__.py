@@ -1,0 +1,48 @@
+"""The cluster's cores as an engine. It takes any layer."""
+
+from collections.abc import Iterator, Sequence
+
+from tilec.ir.engine import Declined, Method
+from tilec.ir.graph import Layer, Nest
+from tilec.ir.target import Cluster
+from tilec.kernels.cluster.map import Map
+from tilec.kernels.cluster.product import BlockedProduct
+from tilec.kernels.cluster.product.form import COLUMN_GROUP, Product, product_form
+from tilec.kernels.cluster.reduce import Reduce
+from tilec.kernels.cluster.routine import PlainLoops
+from tilec.kernels.cluster.window import SlidingWindow
+from tilec.kernels.cluster.window.form import Window, has_window, window_form
+
+CLUSTER_HEADERS = BlockedProduct.headers
+
+
+class ClusterEngine:
+    name = "cluster"
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def offers(self, layer: Layer) -> Sequence[Method | Declined]:
+        if not isinstance(layer, Nest):
+            return [PlainLoops(layer, self._cluster)]
+        if layer.term is None:
+            return [Map(layer, self._cluster)]
+        return [*self._tuned(layer), Reduce(layer, self._cluster)]
+
+    def _tuned(self, layer: Nest) -> Iterator[Method | Declined]:
+        nest = layer.spelled_out
+        assert nest.term is not None
+        factors = {factor for factor in nest.term.args if factor.find("input")}
+        is_product = nest.reducer == "add" and nest.term.op == "mul" and len(factors) == 2
+        product = product_form(nest) if is_product else None
+        window = window_form(nest) if has_window(nest) else None
+        # Too few columns leave most of a product's block idle, so a window does better.
+        narrow = isinstance(product, Product) and nest.loops[len(nest.outputs[0].accesses) - 1].extent < COLUMN_GROUP
+        if isinstance(window, Window) and (narrow or not isinstance(product, Product)):
+            yield SlidingWindow(layer, self._cluster, window)
+        elif isinstance(product, Product):
+            yield BlockedProduct(layer, self._cluster, product)
+        elif isinstance(window, str):
+            yield Declined(self.name, SlidingWindow.name, window)
+        elif product:
+            yield Declined(self.name, BlockedProduct.name, product)

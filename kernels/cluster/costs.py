@@ -1,0 +1,87 @@
+"""What the cluster's kernels have in common in their costs. Each follows its own loops for the busiest core."""
+
+import tomllib
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib import resources
+from math import prod
+
+import numpy as np
+
+from tilec.ir.dtypes import Array, is_float
+from tilec.ir.engine import Extents
+from tilec.ir.expr import Expr
+from tilec.ir.graph import Nest, is_plain, parallel_loops, reduction_loops
+from tilec.kernels.cluster.instruction_counts import divider_cycles, expression_cycles
+from tilec.kernels.cluster.work_split import (
+    LONG_RUN,
+    counted_loops,
+    element_step,
+    fixed_divisors,
+)
+
+_FITTED: dict[str, dict[str, float]] = tomllib.loads(resources.files(__package__).joinpath("cycles.toml").read_text())
+SHARED_CYCLES = _FITTED["shared"]
+
+
+def fitted_cycles(method: str) -> dict[str, float]:
+    return _FITTED[method]
+
+
+def iterations(extents: Extents, loops: Sequence[int]) -> Array:
+    return np.asarray(prod(extents[loop] for loop in loops))
+
+
+def splits_reduction(nest: Nest, extents: Extents) -> Array:
+    loops = reduction_loops(nest)
+    return np.asarray(iterations(extents, loops) < prod(nest.loops[loop].extent for loop in loops))
+
+
+def busiest_share(outer: Array, inner: Array, cores: int) -> tuple[Array, Array]:
+    """How many of `outer * inner` blocks the busiest core gets, and in how many runs of the inner loop."""
+    share = -(-outer * inner // cores)
+    aligned = (share % inner == 0) | (inner % share == 0)
+    return share, np.minimum(-(-share // inner) + ~aligned * (1 - np.minimum(share % inner == 1, 1)), outer)
+
+
+@lru_cache(maxsize=4096)
+def _counts(nest: Nest, expr: Expr, loops: tuple[int, ...]) -> tuple[int, int, bool]:
+    """The instructions of `expr` without the loads that `loops` do not move, its checked loads, and if it is float."""
+    operands = [nest.inputs[leaf.value] for leaf in expr.find("input")]
+    checked = sum(not is_plain(nest, operand) for operand in operands)
+    fixed = sum(is_plain(nest, operand) and operand.loops.isdisjoint(loops) for operand in operands)
+    saved = (divider_cycles(expr) - divider_cycles(expr, fixed_divisors(nest))) // 2
+    return expression_cycles(expr) - fixed - saved, checked, any(is_float(part.dtype) for part in expr.walk())
+
+
+def value_cycles(nest: Nest, expr: Expr, loops: Sequence[int]) -> float:
+    """The cycles for `expr` and one more instruction, which stores or accumulates it."""
+    instructions, checked, floats = _counts(nest, expr, tuple(loops))
+    return (instructions + 1) * SHARED_CYCLES["float" if floats else "integer"] + checked * SHARED_CYCLES[
+        "checked_load"
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _merges(nest: Nest, loop: int) -> bool:
+    """Whether `loop` continues the next one, where a tile holds all of that."""
+    extent, operands = nest.loops[loop + 1].extent, nest.inputs + nest.outputs
+    follows = all(element_step(x, loop) == element_step(x, loop + 1) * extent for x in operands)
+    return follows and not {loop, loop + 1} & counted_loops(nest)
+
+
+def run_lengths(nest: Nest, extents: Extents, loops: Sequence[int]) -> list[Array]:
+    """The count of each of `loops`, innermost first, if those around it are merged in where they can be."""
+    lengths: list[Array] = []
+    for loop in loops:
+        merges = bool(lengths) and _merges(nest, loop - 1)
+        around = np.where(extents[loop] == nest.loops[loop].extent, lengths[0], 1) if merges else 1
+        lengths.insert(0, extents[loop] * around)
+    return lengths or [np.asarray(1)]
+
+
+def inner_run(nest: Nest, extents: Extents) -> Array:
+    inner, *others = run_lengths(nest, extents, parallel_loops(nest))
+    for other in others:
+        inner = np.where(np.minimum(other, LONG_RUN) > inner, other, inner)
+    return inner

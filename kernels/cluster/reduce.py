@@ -1,0 +1,159 @@
+"""Any reduction: a few outputs at a time, and maxima of bytes in SIMD."""
+
+from math import prod
+
+import numpy as np
+
+from tilec.ir.arithmetic import equal, minimum, remainder
+from tilec.ir.dtypes import INT8, INT32, UINT8, Array, is_float
+from tilec.ir.engine import Extents
+from tilec.ir.expr import Expr
+from tilec.ir.graph import Nest, input_value, is_plain, parallel_loops, reduction_loops
+from tilec.ir.schedule import Call
+from tilec.kernels.cluster.costs import (
+    SHARED_CYCLES,
+    busiest_share,
+    fitted_cycles,
+    inner_run,
+    iterations,
+    run_lengths,
+    value_cycles,
+)
+from tilec.kernels.cluster.instruction_counts import expression_cycles
+from tilec.kernels.cluster.method import NestMethod
+from tilec.kernels.cluster.strip import PartialTotals, Results, Strip, add_term, first_total, wide_term
+from tilec.kernels.cluster.work_split import LANES, LONG_RUN, MAX_UNROLLED_CYCLES, element_step
+from tilec.kernels.cluster.writer import Index, Writer, c_call
+from tilec.kernels.engines import CFunction
+from tilec.kernels.site import Invocation
+
+_CYCLES = fitted_cycles("reduce")
+
+
+class Reduce(NestMethod):
+    name = "reduce"
+
+    def loop_cycles(self, extents: Extents) -> Array:
+        nest, cores = self.nest, self.cluster.cores
+        assert nest.term is not None
+        parallel, reductions = parallel_loops(nest), reduction_loops(nest)
+        lanes, inner = reduction_lanes(nest), inner_run(nest, extents)
+        outer = iterations(extents, parallel) // inner
+        blocks, _ = busiest_share(outer, -(-inner // lanes), cores)
+        terms, run = iterations(extents, reductions), run_lengths(nest, extents, reductions)[0]
+        unrolling = reduction_unrolling(nest)
+        fused = nest.term.op == "mul" and nest.reducer == "add"
+        term = value_cycles(nest, nest.term, reductions[-1:]) - fused + is_float(nest.term.dtype) / unrolling
+        step = (lanes if byte_maximum(nest) is None else 1) * term + _CYCLES["step"] / unrolling
+        block = terms * step + terms / run * lanes * _CYCLES["run"]
+        block = block + lanes * value_cycles(nest, nest.result, parallel) + _CYCLES["block"]
+        return np.asarray(blocks * block + (outer > 1) * SHARED_CYCLES["division"])
+
+    def start_cycles(self) -> float:
+        assert self.nest.term is not None
+        instructions = expression_cycles(self.nest.result) + expression_cycles(self.nest.term)
+        return self.cold_cycles(reduction_lanes(self.nest), instructions)
+
+    def code(self, call: Call) -> Invocation[CFunction]:
+        code = self.writer(call)
+        _write(code)
+        return code.invocation(self.name)
+
+
+def reduction_lanes(nest: Nest) -> int:
+    assert nest.term is not None
+    extents = [nest.loops[loop].extent for loop in parallel_loops(nest)]
+    light = max(expression_cycles(nest.term), expression_cycles(nest.result)) <= MAX_UNROLLED_CYCLES
+    return LANES if light and prod(extents) >= 32 and max(extents) >= LANES else 1
+
+
+def reduction_unrolling(nest: Nest) -> int:
+    assert nest.term is not None
+    longest = max((nest.loops[loop].extent for loop in reduction_loops(nest)[-2:]), default=1)
+    cycles = (expression_cycles(nest.term) + 1) * reduction_lanes(nest)
+    plain = all(is_plain(nest, nest.inputs[leaf.value]) for leaf in nest.term.find("input"))
+    return 1 if longest < 2 * LONG_RUN or cycles > MAX_UNROLLED_CYCLES or not plain else 4 if cycles <= 8 else 2
+
+
+def byte_maximum(nest: Nest) -> Expr | None:
+    """The input, if the layer is a maximum of bytes that lie side by side along its last parallel loop."""
+    parallel, inputs = parallel_loops(nest), [] if nest.term is None else nest.term.find("input")
+    if nest.reducer != "max" or len(inputs) != 1 or not parallel or nest.term not in (inputs[0], inputs[0].cast(INT32)):
+        return None
+    x = nest.inputs[inputs[0].value]
+    fits = x.dtype in (INT8, UINT8) and is_plain(nest, x) and element_step(x, parallel[-1]) == 1
+    whole = reduction_lanes(nest) == LANES and nest.loops[parallel[-1]].extent % LANES == 0
+    return input_value(inputs[0].value, x.dtype) if fits and whole else None
+
+
+def _write(code: Writer) -> None:
+    nest, site = code.nest, code.site
+    counts = code.merged_counts(parallel_loops(nest))
+    last = max(counts, default=None)
+    as_words = (
+        byte_maximum(nest) is not None
+        and last == parallel_loops(nest)[-1]
+        and code.always(equal(remainder(counts[last], LANES), 0))
+        and site.call.partial is None
+    )
+    inner = last if as_words else code.inner_loop(counts)
+    width = 1 if inner is None else reduction_lanes(nest)
+    partial = PartialTotals(code, code.count_parameters(counts)) if site.call.partial else None
+    outer, count = code.around(counts, inner)
+    blocks = (count + (width - 1)) >> (width.bit_length() - 1)
+    with (
+        code.core_runs(list(outer.values()), blocks) as (places, first, length),
+        code.loop(first + length, start=first) as block,
+    ):
+        spots = [block * width + lane for lane in range(width)]
+        spots[1:] = [code.variable(minimum(spot, count - 1)) for spot in spots[1:]]
+        lanes = [code.index(dict(zip(outer, places)), {} if inner is None else {inner: spot}) for spot in spots]
+        totals = _byte_maxima(code, lanes[0]) if as_words else _totals(code, lanes, partial)
+        if partial:
+            partial.finish(Results(code, lanes, None), totals, lanes)
+        else:
+            Results(code, lanes, None).write(totals)
+
+
+def _reductions(code: Writer) -> tuple[int | None, dict[int, Expr], Expr]:
+    counts = code.merged_counts(reduction_loops(code.nest))
+    inner = max(counts, default=None)
+    return inner, *code.around(counts, inner)
+
+
+def _at(lane: Index, places: dict[int, Expr]) -> Index:
+    return [places.get(loop, place) for loop, place in enumerate(lane)]
+
+
+def _totals(code: Writer, lanes: list[Index], partial: PartialTotals | None) -> list[Expr]:
+    totals = [code.variable(first_total(code)) for _ in lanes]
+    if partial:
+        with code.when(partial.resumes):
+            for running, lane in zip(totals, lanes):
+                code.set(running, partial.at(lane))
+    inner, outer, count = _reductions(code)
+    with code.loops(list(outer.values())) as places:
+        strip = Strip(code, wide_term(code), [_at(lane, dict(zip(outer, places))) for lane in lanes], inner)
+        times = 1 if inner is None else reduction_unrolling(code.nest)
+        rounds = [(times, count >> (times.bit_length() - 1)), (1, count & (times - 1))] if times > 1 else [(1, count)]
+        for steps, repeats in rounds:
+            with code.loops([repeats]):
+                for terms in [strip.values() for _ in range(steps)]:
+                    for running, term in zip(totals, terms):
+                        code.set(running, add_term(code, running, term))
+    return totals
+
+
+def _byte_maxima(code: Writer, lane: Index) -> list[Expr]:
+    """Four lanes in one word."""
+    x = byte_maximum(code.nest)
+    assert x is not None
+    signed = x.dtype.kind == "i"
+    word = code.variable(-0x7F7F7F80 if signed else 0)
+    inner, outer, count = _reductions(code)
+    with code.loops(list(outer.values())) as places:
+        at = code.pointer(code.address(x.value, _at(lane, dict(zip(outer, places)))))
+        with code.loops([count]):
+            step = 0 if inner is None else code.site.loop_step(x.value, inner)
+            code.set(word, c_call(f"tc_max4_{'us'[signed]}({{}}, tc_take_bytes(&{{}}, {{}}))", word, at, step))
+    return [code.variable((word >> 8 * place).cast(x.dtype).cast(INT32)) for place in range(LANES)]

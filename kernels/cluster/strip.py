@@ -1,0 +1,184 @@
+"""An expression, evaluated at successive iterations of one loop for a few lanes at a time."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+from tilec.ir.arithmetic import fma
+from tilec.ir.dtypes import BOOL, FLOAT32, INT32
+from tilec.ir.expr import Expr, const
+from tilec.ir.graph import identity, is_plain, total
+from tilec.kernels.cluster.instruction_counts import without_idle_casts
+from tilec.kernels.cluster.writer import Index, Writer, c_call, in_register
+from tilec.kernels.contraction import contraction
+from tilec.kernels.generic import bind
+from tilec.kernels.site import load
+
+
+def with_values(expr: Expr, values: dict[Expr, Expr]) -> Expr:
+    """`expr` with some leaves replaced by values that are held `in_register`, and lie in their leaf's range."""
+    widened = expr.rewrite(
+        lambda x: values[x.args[0]].cast(x.dtype) if x.op == "cast" and x.args[0] in values else None
+    )
+    return widened.substitute({leaf: value.cast(leaf.dtype) for leaf, value in values.items()})
+
+
+def prepared(code: Writer, expr: Expr) -> Expr:
+    return code.site.with_parameters(without_idle_casts(expr))
+
+
+def wide_term(code: Writer) -> Expr:
+    assert code.nest.term is not None
+    return code.nest.term.cast(in_register(code.nest.term.dtype))
+
+
+def first_total(code: Writer) -> Expr:
+    assert code.nest.term is not None
+    return identity(code.nest.reducer, code.nest.term.dtype).cast(wide_term(code).dtype)
+
+
+def accumulated(code: Writer, running: Expr, term: Expr) -> Expr:
+    nest = code.nest
+    assert nest.term is not None
+    if nest.reducer in ("min", "max") and term.dtype == FLOAT32:
+        return c_call(f"tc_f{nest.reducer}_of_number({{}}, {{}})", running, term, dtype=FLOAT32)
+    value = Expr.apply(nest.reducer, running, term)
+    return value if nest.reducer in ("min", "max") else value.cast(nest.term.dtype).cast(running.dtype)
+
+
+def add_term(code: Writer, running: Expr, term: Expr) -> Expr:
+    """Only a sum of products may skip a rounding, as on the host."""
+    if code.nest.reducer == "add" and term.op == "mul":
+        if term.dtype == INT32:
+            return c_call("tc_mac({}, {}, {})", running, *term.args)
+        if term.dtype == FLOAT32 and contraction(code.nest):
+            return fma(term.args[0], term.args[1], running)
+    return accumulated(code, running, term)
+
+
+class Strip:
+    """Operands that `loop` moves get a pointer each, which lanes share where they can. The rest are loaded once."""
+
+    def __init__(
+        self,
+        code: Writer,
+        expr: Expr,
+        lanes: Sequence[Index],
+        loop: int | None,
+        *,
+        held: dict[Expr, Expr] | None = None,
+        every: int = 1,
+    ) -> None:
+        """`held` gives the values of inputs that are loaded already. Each step goes `every` iterations on."""
+        self._code, self._expr, self._lanes, self._loop, site = code, prepared(code, expr), lanes, loop, code.site
+        self._pointers: dict[tuple[int, Expr], Expr] = {}
+        self._fixed: dict[tuple[int, Expr], Expr] = {}
+        self._held, self._every = held or {}, every
+        self._inputs = [x for x in expr.find("input") if is_plain(code.nest, site.operands[x.value])]
+        self._done = code.variable(0)
+        for leaf in self._inputs:
+            for lane in () if leaf in self._held else lanes:
+                key = leaf.value, site.offset(leaf.value, lane)
+                if loop in site.operands[leaf.value].loops:
+                    self._open(leaf.value, lane)
+                elif key not in self._fixed:
+                    value = load(site.base(leaf.value), key[1], leaf.dtype)
+                    self._fixed[key] = code.variable(value.cast(in_register(leaf.dtype)))
+
+    def _open(self, operand: int, lane: Index) -> Expr:
+        key = operand, self._code.site.offset(operand, lane)
+        if key not in self._pointers:
+            self._pointers[key] = self._code.pointer(self._code.address(operand, lane))
+        return self._pointers[key]
+
+    def _step(self, operand: int) -> Expr:
+        return const(0) if self._loop is None else self._code.site.loop_step(operand, self._loop) * self._every
+
+    def next_indices(self) -> list[Index]:
+        done = self._code.variable(self._done)
+        self._code.set(self._done, done + self._every)
+        return [[at + done if loop == self._loop else at for loop, at in enumerate(lane)] for lane in self._lanes]
+
+    def values(self, indices: Sequence[Index] | None = None) -> list[Expr]:
+        """Each lane's value at the next iteration."""
+        code, site, loaded = self._code, self._code.site, dict(self._fixed)
+        for key, pointer in self._pointers.items():
+            if key[0] != site.output:
+                loaded[key] = code.take(pointer, self._step(key[0]), site.operands[key[0]].dtype)
+        values = []
+        for lane, index in zip(self._lanes, indices or self.next_indices()):
+            own = {x: loaded[x.value, site.offset(x.value, lane)] for x in self._inputs if x not in self._held}
+            values.append(bind(code, site, with_values(self._expr, own | self._held), index))
+        return values
+
+
+class Results(Strip):
+    """The layer's result. All lanes are computed before any is stored, the first last, so a spare lane may repeat
+    an earlier one's place even where the output overwrites an input."""
+
+    def __init__(
+        self,
+        code: Writer,
+        lanes: Sequence[Index],
+        loop: int | None,
+        *,
+        result: Expr | None = None,
+        held: dict[Expr, Expr] | None = None,
+        every: int = 1,
+    ) -> None:
+        super().__init__(code, code.nest.result if result is None else result, lanes, loop, held=held, every=every)
+        self.outputs = [self._open(code.site.output, lane) for lane in lanes]
+        # Lanes that are known to be one place have one pointer, which must move only once.
+        self._stored = [lane for lane, at in enumerate(self.outputs) if at not in self.outputs[:lane]][::-1]
+
+    def write(self, totals: Sequence[Expr] = (), times: int = 1, indices: Sequence[Index] | None = None) -> None:
+        """Store the next `times` iterations."""
+        code, term, dtype = self._code, self._code.nest.term, self._expr.dtype
+        rounds = [self.values(indices) for _ in range(times)]
+        if term is not None:
+            rounds = [[with_values(x, {total(term.dtype): sum_}) for x, sum_ in zip(rounds[0], totals)]]
+        flat = _products_first(code, [values[lane] for values in rounds for lane in self._stored])
+        stored = [code.variable(_for_store(value)) for value in flat]
+        for lane, value in zip(cycle(self._stored), stored):
+            code.put(self.outputs[lane], self._step(code.site.output), value, dtype)
+
+
+def _products_first(code: Writer, values: list[Expr]) -> list[Expr]:
+    """Multiply for all of `values` in turn, since a product is not ready for the very next instruction."""
+    while len(values) > 1:
+        found = [next((x for x in value.walk() if x.op == "mul" and x.dtype == INT32), None) for value in values]
+        products = {x: code.variable(c_call("tc_multiply({}, {})", *x.args)) for x in found if x is not None}
+        if not products:
+            break
+        values = [value.substitute(products) for value in values]
+    return values
+
+
+def _for_store(value: Expr) -> Expr:
+    """The store itself drops the high bits."""
+    if in_register(value.dtype) != INT32:
+        return value
+    return value.args[0] if value.op == "cast" and value.args[0].dtype == INT32 else value.cast(INT32)
+
+
+class PartialTotals:
+    """The totals that a split reduction keeps between calls, in the order of the loops in `counts`."""
+
+    def __init__(self, code: Writer, counts: dict[int, Expr]) -> None:
+        self._code, self._counts, site = code, counts, code.site
+        self._base = site.parameter("partial", site.area(site.call.partial))
+        self.resumes = ~site.parameter("starts", site.starts_reduction(), BOOL)
+        self._ends = site.parameter("ends", site.ends_reduction(), BOOL)
+
+    def at(self, index: Index) -> Expr:
+        term, flat = self._code.nest.term, const(0)
+        assert term is not None
+        for loop, count in self._counts.items():
+            flat = flat * count + index[loop]
+        return load(self._base, flat * term.dtype.itemsize, term.dtype)
+
+    def finish(self, results: Results, totals: Sequence[Expr], indices: Sequence[Index]) -> None:
+        with self._code.when(self._ends):
+            results.write(totals, indices=indices)
+        with self._code.otherwise():
+            for index, value in zip(indices, totals):
+                self._code.set(self.at(index), value)

@@ -1,0 +1,1 @@
+"""What surrounds a schedule: the flags that asked for it, its figures and its file."""

@@ -1,0 +1,173 @@
+"""The figures of a plan: per stage, and in total."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import TILE, Call, Stage, stages_in
+from tilec.ir.transfers import Traffic, over_tiles, stage_traffic
+from tilec.planner.options import Option
+from tilec.planner.planning import Planned
+from tilec.planner.settings import Settings
+from tilec.planner.spans import TileLoops
+from tilec.planner.variants import allowed_engines, declined
+
+_L1_BOUND_SHARE = 1.15  # A stage whose tiles make it move this much more than it must is held back by L1.
+
+
+@dataclass(frozen=True)
+class LayerFigures:
+    id: str
+    ops: tuple[str, ...]
+    node: str
+    output: str
+    dtype: str
+    extents: dict[str, int]
+    tile: dict[str, int]
+    reductions: tuple[str, ...]
+    notes: tuple[str, ...]
+    engine: str
+    method: str
+    declined: dict[str, str]  # For each faster method that could not take the layer, why.
+
+
+@dataclass(frozen=True)
+class StageFigures:
+    """One layer, or several fused ones. Traffic and cycles count every run of it, at a loop's greatest count."""
+
+    layers: tuple[LayerFigures, ...]
+    loop_order: tuple[str, ...]
+    tiles: int
+    runs: int
+    buffering: str
+    output_in: str
+    l1_bytes: int
+    dma_bytes: int
+    dma_commands: int
+    l3_traffic_bytes: int
+    cycles: int
+    compute_cycles: int
+    dma_cycles: int
+    limited_by: str
+
+
+def stage_figures(planned: Planned, settings: Settings) -> list[StageFigures]:
+    schedule, timeline, choice = planned.schedule, planned.timeline, planned.choice
+    resident = timeline.live_bytes(list(choice.resident))
+    figures, prefetched = [], Traffic()
+    for (stage, runs), option, cycles in zip(stages_in(schedule.body), choice.options, choice.cycles):
+        own, ahead = stage_traffic(stage)
+        cost, group, style = option.cost, option.group, option.tiling.style
+        dma_bytes = own.dma_bytes + prefetched.dma_bytes
+        shared = option.overwrites.nbytes if option.overwrites in option.resident and option.overwrites else 0
+        figures.append(
+            StageFigures(
+                tuple(_layers(stage, option, settings)),
+                tuple(group.loops[loop].name for loop in style.order),
+                stage.tiles,
+                runs,
+                "double" if style.double and stage.tiles > 1 else "single",
+                schedule.homes[group.root.outputs[0].buffer].memory.name,
+                cost.l1_bytes + int(resident[group.last]) - shared,
+                dma_bytes * runs,
+                (own.dma_commands + prefetched.dma_commands) * runs,
+                own.l3_bytes * runs,
+                cycles * runs,
+                cost.compute_cycles * runs,
+                cost.dma_cycles * runs,
+                _limit(option, dma_bytes, stage.tiles),
+            )
+        )
+        prefetched = ahead
+    return figures
+
+
+def _layers(stage: Stage, option: Option, settings: Settings) -> Iterator[LayerFigures]:
+    for call, member in zip(stage.calls, option.group.members):
+        layer, source = call.layer, call.layer.source
+        yield LayerFigures(
+            id=call.name,
+            ops=source.op_types,
+            node=source.node_name,
+            output=source.output_name,
+            dtype=layer.outputs[0].dtype.name,
+            extents={loop.name: loop.extent for loop in layer.loops},
+            tile={loop.name: span.max_extent for loop, span in zip(layer.loops, call.ranges)},
+            reductions=tuple(loop.name for loop in layer.loops if loop.reduces),
+            notes=source.notes + ("works on L2 directly",) * bool(option.tiling.style.direct),
+            engine=call.method.engine,
+            method=call.method.name,
+            declined=declined(call.method, TileLoops.of(option).extents(member), allowed_engines(settings, call.name)),
+        )
+
+
+def _limit(option: Option, dma_bytes: int, tiles: int) -> str:
+    cost, style = option.cost, option.tiling.style
+    moved = [stream for number, stream in enumerate(option.group.streams) if number not in style.resident]
+    compulsory = sum(stream.view.size * stream.buffer.dtype.itemsize for stream in moved)
+    if cost.dma_cycles <= cost.compute_cycles and cost.cycles <= _L1_BOUND_SHARE * cost.compute_cycles:
+        return "compute"
+    if tiles > 1 and (dma_bytes > _L1_BOUND_SHARE * compulsory or not style.double):
+        return "L1"
+    return "compute" if cost.dma_cycles <= cost.compute_cycles else "L3" if style.in_l3 else "DMA"
+
+
+def _cycles_bound(planned: Planned, stages: list[StageFigures]) -> int:
+    """Every engine at its peak, or each link busy with what must cross it. Only what is sure to run counts."""
+    schedule, timeline = planned.schedule, planned.timeline
+    compute, outside, needed = 0.0, {*planned.choice.constants, *timeline.inputs}, {}
+    for (stage, runs), option in zip(stages_in(schedule.body), planned.choice.options):
+        for call in stage.calls if timeline.certain[option.group.last] else ():
+            compute += runs * _needed_iterations(call, stage) / call.method.peak_rate()
+            for operand in call.layer.inputs:
+                if operand.buffer in outside and operand.is_affine:
+                    needed[operand.buffer] = operand.view.size * operand.dtype.itemsize
+    # A stride or a fused group may leave part of an operand unread.
+    to_l1 = min(sum(needed.values()), sum(stage.dma_bytes for stage in stages))
+    in_l3 = sum(size for buffer, size in needed.items() if schedule.homes[buffer].memory == Memory.L3)
+    to_l2 = min(in_l3, sum(stage.l3_traffic_bytes for stage in stages))
+    rates = [schedule.target.link_from(memory).bytes_per_cycle for memory in (Memory.L2, Memory.L3)]
+    return int(max(compute, to_l1 / rates[0], to_l2 / rates[1]))
+
+
+def _needed_iterations(call: Call, stage: Stage) -> int:
+    """A fused layer may compute a halo twice, which does not count, and may skip what its consumer never reads."""
+    whole = prod(loop.extent for loop in call.layer.loops)
+    if call is stage.calls[-1]:
+        return whole
+    tiles = np.arange(0, stage.tiles, call.trigger.period)
+    volumes = prod((over_tiles(span.extent(TILE), tiles) for span in call.ranges), start=np.ones_like(tiles))
+    return min(whole, int(volumes.sum()))
+
+
+def totals(planned: Planned, stages: list[StageFigures]) -> dict[str, Any]:
+    schedule, timeline = planned.schedule, planned.timeline
+    target, cycles = schedule.target, sum(stage.cycles for stage in stages)
+    return {
+        "target": target.name,
+        "l1_bytes": schedule.sizes[Memory.L1],
+        "l2_bytes": schedule.sizes[Memory.L2],
+        "l3_bytes": schedule.sizes[Memory.L3],
+        "weight_bytes": sum(timeline.aligned(buffer.nbytes) for buffer in planned.choice.constants),
+        "l2_weight_bytes": schedule.sizes[Memory.WEIGHTS],
+        "dma_bytes": sum(stage.dma_bytes for stage in stages),
+        "dma_commands": sum(stage.dma_commands for stage in stages),
+        "l3_traffic_bytes": sum(stage.l3_traffic_bytes for stage in stages),
+        "cycles": cycles,
+        "cycles_bound": _cycles_bound(planned, stages),
+        "milliseconds": round(cycles / target.clock_mhz / 1000, 6),
+        "solver_status": "optimal" if planned.choice.proven else "feasible",
+        "solver_gap": round(planned.choice.gap, 6),
+    }
+
+
+def tile_text(layer: LayerFigures) -> str:
+    """As `--tile` takes it. A reduction is named only if it is split."""
+    shown = {
+        axis: size for axis, size in layer.tile.items() if axis not in layer.reductions or size < layer.extents[axis]
+    }
+    return ",".join(f"{axis}={size}" for axis, size in (shown or layer.tile).items()) or "-"

@@ -1,0 +1,1 @@
+"""Reads ONNX files, builds the demos, and asks onnxruntime."""

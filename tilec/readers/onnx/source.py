@@ -1,0 +1,54 @@
+"""Where a model comes from: a file, a built-in demo or a ModelProto."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx
+
+from tilec.files import read_arrays
+from tilec.frontend.model_inputs import input_names
+from tilec.ir.errors import TilecError
+from tilec.readers.onnx.demo import DEMOS, demo_model
+from tilec.readers.onnx.load import load_model
+
+ModelLike: TypeAlias = str | PathLike[str] | onnx.ModelProto
+
+
+@dataclass(frozen=True)
+class Model:
+    proto: onnx.ModelProto
+    label: str  # For messages: its path, or `demo:NAME`.
+    path: Path | None = None
+
+    @property
+    def input_names(self) -> list[str]:
+        return input_names(self.proto.graph)
+
+
+def open_model(model: ModelLike | Model) -> Model:
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, onnx.ModelProto):
+        return Model(model, "the model")
+    if not isinstance(model, str | PathLike):
+        raise TilecError(f"a {type(model).__name__} is not a model; pass a path, demo:NAME or an onnx.ModelProto")
+    if isinstance(model, str) and (label := model.strip().lower()).startswith("demo:"):
+        if label.removeprefix("demo:") not in DEMOS:
+            raise TilecError(f"{model!r} is unknown; use {', '.join(f'demo:{name}' for name in DEMOS)}")
+        return Model(demo_model(label.removeprefix("demo:")), label)
+    return Model(load_model(Path(model)), str(model), Path(model))
+
+
+def named_arrays(given: Any, names: list[str], flag: str) -> Mapping[str, Any]:
+    """`given` is a dictionary by name, an .npz file or, where there is just one name, an array or an .npy file."""
+    arrays = read_arrays(Path(given)) if isinstance(given, str | PathLike) else given
+    if isinstance(arrays, Mapping):
+        if names and not arrays and arrays is not given:
+            raise TilecError(f"{flag}: {given} holds no arrays; save {', '.join(map(repr, names))} in it")
+        return arrays
+    if len(names) != 1:
+        raise TilecError(f"{flag}: one array cannot stand for {', '.join(map(repr, names))}; use an .npz keyed by name")
+    return {names[0]: arrays}
