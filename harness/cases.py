@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 ROOT = Path(__file__).resolve().parents[2] / "shared" / "cases"
 
@@ -52,9 +51,3 @@ def cases(group):
             )
             for row in csv.DictReader(index)
         }
-
-
-def parameters(group, wanted=lambda name: True):
-    """For `pytest.mark.parametrize`: the wanted cases, or one skip that says why there are none."""
-    found = [pytest.param(case, id=name) for name, case in cases(group).items() if wanted(name)]
-    return found or [pytest.param(None, marks=pytest.mark.skip(reason=f"../shared/cases/{group} is absent"))]

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import tilec
-from harness.cases import parameters
 from harness.runs import check_plan_as_c, make_run
 from tests.calls import Call, Fixed, floats, integers, model_of, parsed
+from tests.cases import parameters
 from tests.test_runtime import RISCV_CC, TOOLS, require
 from tilec.readers.onnx.demo import demo_model
 from tilec.targets import target_text

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import tilec
-from harness.cases import parameters
 from harness.random_models import assert_close, oracle
 from harness.runs import check_plan_as_c, run_plan
+from tests.cases import parameters
 from tests.models import inverted_residual, model, two_convs
 from tilec.ir.memories import Memory
 from tilec.ir.schedule import Move

@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 import tilec
-from harness.cases import parameters
 from harness.runs import check_as_c, check_plan_as_c, run_on_host, run_plan
 from tests.calls import Call, Fixed, floats, integers, model_of, parsed
+from tests.cases import parameters
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import ModelError, TilecError
 from tilec.ir.evaluate import evaluate

@@ -6,9 +6,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tilec
-from harness.cases import parameters
 from harness.runs import check_as_c, check_plan_as_c, run_on_host, run_plan
 from tests.calls import Call, Fixed, by_onnxruntime, by_reference, check_on_host_and_as_c, floats, integers, model_of
+from tests.cases import parameters
 from tilec.frontend.model_inputs import InputSettings
 from tilec.frontend.quantized import IN_FLOAT
 from tilec.ir.evaluate import evaluate

@@ -8,8 +8,8 @@ import os
 import pytest
 
 import tilec
-from harness.cases import parameters
 from harness.runs import check_plan_as_c, run_plan
+from tests.cases import parameters
 
 QUICK = ("mlperf-kws-f32", "public-dtln", "public-mnist-opset7", "public-silero-vad", "torch-llama-step-dynamo")
 FLOAT_MODELS = ("mlperf-ad-f32", "mlperf-kws-f32", "mlperf-resnet8-f32", "mlperf-vww-f32", "public-pulp-dronet")
