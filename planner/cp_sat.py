@@ -5,12 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from ortools.sat.python import cp_model
 
 
-def solve(model: cp_model.CpModel, seconds: float, *, optimising: bool = True) -> cp_model.CpSolver | None:
-    """The best solution within `seconds` of deterministic time. If `optimising`, None proves there is none."""
+def solve(model: cp_model.CpModel, seconds: float, *, optimising: bool = True, gap: float = 0) -> cp_model.CpSolver | None:
+    """The best solution within `seconds` of deterministic time, or one within `gap` of the best.
+
+    If `optimising`, None proves that there is none.
+    """
     solver = cp_model.CpSolver()
     parameters = solver.parameters
     parameters.num_workers, parameters.random_seed, parameters.catch_sigint_signal = 1, 1, False
-    parameters.max_deterministic_time = seconds
+    parameters.max_deterministic_time, parameters.relative_gap_limit = seconds, gap
     # Choosing options has a tight linear relaxation, so time is better spent there than in presolve.
     parameters.linearization_level = 2 if optimising else 0
     parameters.cp_model_probing_level = parameters.symmetry_level = 0

@@ -56,25 +56,24 @@ class _Planner:
     def __init__(self, timeline: Timeline, settings: Settings) -> None:
         self._timeline, self._settings = timeline, settings
         check_pins(timeline, settings)
-        self._l1_bytes = self._least_l1()[0] if settings.l1_bytes is None else settings.l1_bytes
+        smallest = Lister(timeline, settings, 0)  # With no L1 to speak of, it lists only the smallest tiles.
+        self._l1_bytes = self._least_l1(smallest)[0] if settings.l1_bytes is None else settings.l1_bytes
         self._lister = Lister(timeline, settings, self._l1_bytes)
         if any(self._lister.least_l1_bytes(group) > self._l1_bytes for group in self._lister.singles):
-            self._lister = Lister(timeline, settings, 0)
-            needed, culprit = self._least_l1()
-            if needed > self._l1_bytes:
-                raise FitError(
-                    f"{culprit} needs {needed:,} bytes of L1 for its smallest tiles, but has {self._l1_bytes:,}"
-                    f"{f' (a layer takes at most {MAX_TILES:,} tiles)' if self._iterations() > MAX_TILES else ''}; "
-                    f"use --l1 {format_size(needed)} or more{', or pin smaller tiles' if settings.pins else ''}",
-                    "l1",
-                    needed,
-                )
+            self._lister = smallest
+            self._require_l1(*self._least_l1(smallest))
+
+    def _require_l1(self, needed: int, culprit: str) -> None:
+        if needed > self._l1_bytes:
+            limit = f" (a layer takes at most {MAX_TILES:,} tiles)" if self._iterations() > MAX_TILES else ""
+            advice = f"use --l1 {format_size(needed)} or more{', or pin smaller tiles' if self._settings.pins else ''}"
+            cause = f"{culprit} needs {needed:,} bytes of L1 for its smallest tiles, but has {self._l1_bytes:,}"
+            raise FitError(f"{cause}{limit}; {advice}", "l1", needed)
 
     def _iterations(self) -> int:
         return max(prod(loop.extent for loop in layer.loops) for layer in self._timeline.layers)
 
-    def _least_l1(self) -> tuple[int, str]:
-        lister = Lister(self._timeline, self._settings, 0)
+    def _least_l1(self, lister: Lister) -> tuple[int, str]:
         needs = [(lister.least_l1_bytes(group), self._describe(group.last)) for group in lister.singles]
         needed, culprit = max(needs, key=lambda need: need[0], default=(0, ""))
         _check_limit(f"with its {'pinned' if self._settings.pins else 'smallest'} tiles, {culprit}", "l1", needed)

@@ -21,6 +21,7 @@ Goal = Literal["cycles", "traffic", "arena", "l2", "l3"]  # "l2" is the arena an
 Terms = list[tuple[cp_model.IntVar, int]]
 
 _SECONDS_PER_LAYER = 0.01  # Of deterministic time, for each goal.
+_PACKING_GAP = 0.003  # Filling L2 with constants is a knapsack, whose last bytes take long to prove and gain little.
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Solver:
         self._add_coverage()
         fused_away = self._add_tensors(candidates.must_stay)
         fixed_bytes, in_l2, in_l3 = self._add_constants()
+        self._fills_l2 = self._room.spill.least_constant_bytes is not None
         peak = model.new_int_var(0, max(room.l2_bytes - fixed_bytes, 0), "")
         model.add(_sum([(peak, 1), *in_l2]) <= room.l2_bytes - fixed_bytes)
         self._add_capacities(fused_away, peak)
@@ -79,7 +81,7 @@ class Solver:
         """The least value found, or None if nothing fits. Later goals stay within `allowance` of it."""
         model = self._model
         model.minimize(self._goals[goal])
-        solver = solve(model, self._seconds)
+        solver = solve(model, self._seconds, gap=_PACKING_GAP if self._fills_l2 and goal == "cycles" else 0)
         if solver is None:
             return None
         value, bound = round(solver.objective_value), solver.best_objective_bound

@@ -34,7 +34,7 @@ def candidate_sizes(group: Group, method: Method, pins: Mapping[str, int], l1_by
     choices = [pin or _useful_sizes(loop.extent, steps) for loop, pin, steps in zip(loops, fixed, multiples)]
     unsplit = [sizes[-1:] if loop.reduces else sizes for loop, sizes in zip(loops, choices)]
     grids = [_grid(_thinned(unsplit, multiples, budget))]
-    if unsplit != choices and _crowds_l1(group, l1_bytes):
+    if unsplit != choices and (_reads_once(group) or _crowds_l1(group, l1_bytes)):
         grids.append(_grid(_thinned(choices, multiples, budget * (2 if len(group.members) == 1 else 1))))
     return np.concatenate(grids, axis=1)
 
@@ -48,6 +48,12 @@ def loop_orders(group: Group) -> list[tuple[int, ...]]:
         own = {loop for reach in box for loop, _ in reach.access.terms}
         orders.append((*sorted(parallel, key=lambda loop: loop not in own), *reductions))
     return list(dict.fromkeys(orders))
+
+
+def _reads_once(group: Group) -> bool:
+    """As a vector's product does its matrix. Transfers then set the pace, and short tiles overlap them in any L1."""
+    iterations = prod(loop.extent for loop in group.loops)
+    return len(group.members) == 1 and any(stream.view.size >= iterations for stream in group.streams)
 
 
 def _crowds_l1(group: Group, l1_bytes: int) -> bool:

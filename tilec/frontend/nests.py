@@ -13,7 +13,7 @@ from dataclasses import replace
 from math import prod
 
 from tilec.frontend.builder import current
-from tilec.frontend.drafts import Draft, Step, reads_of
+from tilec.frontend.drafts import Draft, Step, reads_of, views_in
 from tilec.frontend.lower import default_names, lower
 from tilec.frontend.tensor import Tensor, bounds_of, constant, full
 from tilec.ir.dtypes import FLOAT32, DType, is_integer, narrowest, value_range
@@ -24,7 +24,7 @@ from tilec.ir.graph import Reducer, identity, loop_index, total
 from tilec.ir.limits import MAX_FOLDED_ELEMENTS
 from tilec.ir.view import View
 
-# The most terms that are added in one go. A product's parts can outgrow its operands, so it is cut less readily.
+# The most terms that are added in one go. A product has many more sums, so it is cut less readily.
 _LONGEST_SUM, _LONGEST_PRODUCT = 1024, 8192
 _BLOCKS_PER_LONGEST = 4
 
@@ -50,10 +50,9 @@ def compute(
     dtype = dtype or expr.dtype
     if prod(shape) == 0 or prod(over) == 0:
         return full(shape, identity(reducer, expr.dtype).value if prod(shape) else 0, dtype)
-    longest = _LONGEST_PRODUCT if _is_product(expr) else _LONGEST_SUM
-    if reducer == "add" and expr.dtype == FLOAT32 and prod(over) > longest:
+    if reducer == "add" and (block_terms := _block_terms(expr, prod(shape), prod(over))):
         order, names = order or range(len(shape)), names or default_names(len(shape), len(over))
-        return _in_blocks(shape, body, over, order, names, longest // _BLOCKS_PER_LONGEST).retyped(dtype)
+        return _in_blocks(shape, body, over, order, names, block_terms).retyped(dtype)
     bounds = None
     if builder.exact_integers and is_integer(dtype) and reducer != "mul":
         low, high = (end * (prod(over) if reducer == "add" else 1) for end in bounds_of(expr))
@@ -81,8 +80,14 @@ def finish(steps: Sequence[Step], outputs: Sequence[View], *, foldable: bool = T
     return [constant(evaluator.array(view)) for view in outputs]
 
 
-def _is_product(term: Expr) -> bool:
-    return term.op == "mul" and len(term.find("at")) > 1
+def _block_terms(term: Expr, sums: int, terms: int) -> int | None:
+    """The length of a block, or None for one go. The parts never take more memory than half the largest operand."""
+    reads = views_in(term)
+    longest = _LONGEST_PRODUCT if term.op == "mul" and len(reads) > 1 else _LONGEST_SUM
+    if term.dtype != FLOAT32 or terms <= longest:
+        return None
+    most_blocks = max((view.distinct_size for view in reads), default=terms) // (2 * sums)
+    return max(longest // _BLOCKS_PER_LONGEST, terms // most_blocks + 1) if most_blocks > 2 else None
 
 
 def _in_blocks(

@@ -41,8 +41,8 @@ class Boxes:
         moved = np.zeros(1, np.int64)
         for digit, coefficient in span.terms:
             moved = moved + self._digit(digit) * coefficient
-        start = np.maximum((moved + span.first) // span.divisor, span.floor)
-        stop = np.minimum((moved + span.last) // span.divisor + 1, span.ceiling)
+        start = np.maximum(_divided(moved + span.first, span.divisor), span.floor)
+        stop = np.minimum(_divided(moved + span.last, span.divisor) + 1, span.ceiling)
         return Bounds(start, np.maximum(stop, start))
 
     def _digit(self, digit: Digit) -> Array:
@@ -57,9 +57,17 @@ class Boxes:
         return np.broadcast_to(values, self.tiles)[trigger.phase :: trigger.period]
 
 
+def _times(values: Array, factor: int) -> Array:
+    return values if factor == 1 else values * factor
+
+
+def _divided(values: Array, divisor: int) -> Array:
+    return values if divisor == 1 else values // divisor
+
+
 def volume(box: Box) -> Array:
     elements = np.ones(1, np.int64)
-    for start, stop in box:
+    for start, stop in sorted(box, key=lambda bounds: bounds.start.size):
         elements = elements * (stop - start)
     return elements
 
@@ -71,9 +79,9 @@ def touched(operand: Operand, ranges: Box) -> Box:
         low, high = np.array([access.first]), np.array([access.last])
         for loop, factor in access.terms:
             first, last = ranges[loop].start, ranges[loop].stop - 1
-            low = low + factor * (first if factor > 0 else last)
-            high = high + factor * (last if factor > 0 else first)
-        start = np.maximum(low // access.divisor, 0)
-        stop = np.minimum(high // access.divisor + 1, extent)
+            low = low + _times(first if factor > 0 else last, factor)
+            high = high + _times(last if factor > 0 else first, factor)
+        start = np.maximum(_divided(low, access.divisor), 0)
+        stop = np.minimum(_divided(high, access.divisor) + 1, extent)
         box.append(Bounds(start, np.maximum(stop, start)))
     return box

@@ -69,8 +69,8 @@ def _check_iterations(call: Call, boxes: Boxes) -> None:
 
 def _pieces(start: Array, stop: Array, extent: int, fault: str) -> tuple[Array, int]:
     """Which piece of a loop each call takes, and how many pieces there are."""
-    cuts = np.unique(start)
-    piece = np.searchsorted(cuts, start)
-    require(cuts[0] == 0, fault)
+    require(start.min() == 0, fault)
+    is_cut = np.bincount(start) > 0
+    cuts, piece = np.flatnonzero(is_cut), (is_cut.cumsum() - 1)[start]
     require(stop == np.append(cuts[1:], extent)[piece], fault)
     return piece, cuts.size

@@ -10,7 +10,7 @@ actor: its call is over as a transfer is, with an Await for the wait.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from tilec.ir.dtypes import Array
 from tilec.ir.memories import Channel
 from tilec.ir.schedule import Await, Barrier, Begin, Call, Move, Rerun, Schedule, Stage, Step, Tile, Wait
+from tilec.validate.clock import Clock, clock_of
 
 NEVER = 2**62
 # Who acts, which decides what ends an access: a channel's wait, an engine's Await by its name, or the cores' barrier.
@@ -32,6 +33,7 @@ class Accesses:
     step: Move | Call
     starts: Array
     numbers: Array  # Of the tiles acted on.
+    blocks: Array  # Which filling of the tile each of them uses.
     writes: bool
     actor: Actor
     over_for_dma: Array = field(init=False)  # From then on, the first core may start a conflicting transfer ...
@@ -80,18 +82,26 @@ def _trace_items(items: Sequence[Stage | Rerun], found: Trace, marks: _Marks) ->
             _trace_items(item.body, found, marks)
             found.reruns.append((item, range(begin, found.now)))
             continue
-        for steps, numbers in item.parts:
+        clock = clock_of(item)
+        count = clock.period(item.tiles)
+        for steps, numbers in replace(item, tiles=count).parts:
             for place, step in enumerate(steps):
-                tiles = np.arange(step.trigger.phase, item.tiles, step.trigger.period)
-                turns = tiles - step.trigger.shift - numbers.start  # When it acts on each, from the part's start.
+                trigger = clock.trigger(step.trigger)
+                tiles = np.arange(trigger.phase, count, trigger.period)
+                turns = tiles - trigger.shift - numbers.start  # When it acts on each, from the part's start.
                 fires = (turns >= 0) & (turns < len(numbers))
                 if fires.any():
-                    _note(item, step, found.now + turns[fires] * len(steps) + place, tiles[fires], found, marks)
+                    moments = found.now + turns[fires] * len(steps) + place
+                    _note(item, clock, step, moments, tiles[fires], found, marks)
             found.now += len(numbers) * len(steps)
         found.stages[item] = range(begin, found.now)
 
 
-def _note(stage: Stage, step: Step, moments: Array, numbers: Array, found: Trace, marks: _Marks) -> None:
+def _note(stage: Stage, clock: Clock, step: Step, moments: Array, numbers: Array, found: Trace, marks: _Marks) -> None:
+    def access(step: Move | Call, tile: Tile, numbers: Array, writes: bool, actor: Actor) -> None:
+        blocks = numbers // clock.period(tile.period)
+        found.accesses[tile].append(Accesses(stage, step, moments, numbers, blocks, writes, actor))
+
     match step:
         case Wait(channel):
             marks.ends[channel].append(moments)
@@ -104,11 +114,11 @@ def _note(stage: Stage, step: Step, moments: Array, numbers: Array, found: Trace
         case Move():
             numbers = numbers * (not step.for_next_stage)
             for tile, writes in ((step.near, step.inbound), (step.far, not step.inbound)):
-                found.accesses[tile].append(Accesses(stage, step, moments, numbers, writes, step.channel))
+                access(step, tile, numbers, writes, step.channel)
         case Call():
             actor = step.method.engine if step.method.is_awaited else None
             private = [tile for tile in (step.partial, step.scratch) if tile]
             found.kernel_only.update(private)
             for tiles, writes in ((dict.fromkeys(step.inputs), False), ([*step.outputs, *private], True)):
                 for tile in tiles:
-                    found.accesses[tile].append(Accesses(stage, step, moments, numbers, writes, actor))
+                    access(step, tile, numbers, writes, actor)

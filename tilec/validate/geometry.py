@@ -10,7 +10,7 @@ from tilec.ir.dtypes import Array
 from tilec.ir.graph import Nest
 from tilec.ir.memories import PATHS, Memory
 from tilec.ir.schedule import Call, Move, Schedule, Stage, Tile
-from tilec.validate.boxes import Box, Boxes, touched, volume
+from tilec.validate.boxes import Bounds, Box, Boxes, touched, volume
 from tilec.validate.faults import require
 
 
@@ -61,7 +61,7 @@ class _Checker:
             self._tile(near)
             self._tile(far)
             box = self._boxes.of(near.box)
-            self._inside(box, far, volume(box) == 0, f"{name} leaves its source or destination")
+            self._inside(box, far, f"{name} leaves its source or destination")
 
     def call(self, call: Call) -> None:
         layer, ranges = call.layer, self._boxes.of(call.ranges)
@@ -69,13 +69,12 @@ class _Checker:
             require((start == stop) | ((start >= 0) & (stop <= loop.extent)), f"{call.name} runs past its loops")
             if loop.reduces and call.partial is None:
                 require(stop - start == loop.extent, f"{call.name} has nowhere to keep partial sums")
-        idle = volume(ranges) == 0
         for operand, tile in zip(layer.inputs + layer.outputs, call.inputs + call.outputs):
             self._tile(tile)
             require(tile.memory in call.method.reaches, f"{call.name} cannot reach an operand")
             needed = touched(operand, ranges)
             fault = f"a tile of {operand.buffer.name!r} lacks part of what {call.name} uses"
-            self._inside(needed, tile, idle | (volume(needed) == 0), fault)
+            self._inside(needed, tile, fault, ranges)
         for area in (call.partial, call.scratch):
             if area:
                 require(area.memory == Memory.L1 and area.strides is None, f"{call.name} has working space outside L1")
@@ -85,7 +84,7 @@ class _Checker:
             fault = f"the partial sums of {call.name} do not fit"
             require(call.partial.itemsize >= layer.term.dtype.itemsize, fault)
             parallel = [bounds for loop, bounds in zip(layer.loops, ranges) if not loop.reduces]
-            self._inside(parallel, call.partial, idle, fault)
+            self._inside(parallel, call.partial, fault, ranges)
 
     def _method(self, call: Call, ranges: Box) -> None:
         """A kernel lays its scratch out for the largest tile."""
@@ -95,8 +94,10 @@ class _Checker:
         scratch_bytes = call.scratch.slot_bytes if call.scratch else 0
         require(call.method.scratch_bytes(largest) <= scratch_bytes, f"{call.name} has too little scratch")
 
-    def _inside(self, needed: Box, tile: Tile, unused: Array, fault: str) -> None:
-        """`unused` marks the tiles at which nothing is needed."""
+    def _inside(self, needed: Box, tile: Tile, fault: str, ranges: Sequence[Bounds] = ()) -> None:
+        """Where the box is empty, or the call's `ranges` are, nothing is needed."""
         require(len(needed) == len(tile.box), fault)
         for part, held in zip(needed, self._boxes.of(tile.box)):
-            require(unused | ((held.start <= part.start) & (part.stop <= held.stop)), fault)
+            inside = (held.start <= part.start) & (part.stop <= held.stop)
+            if not inside.all():
+                require(inside | (volume(needed) == 0) | (volume(list(ranges)) == 0), fault)

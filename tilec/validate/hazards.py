@@ -62,7 +62,7 @@ def check_hazards(trace: Trace) -> None:
 def _histories(tile: Tile, listed: list[Accesses]) -> Iterator[_History]:
     counts = [accesses.starts.size for accesses in listed]
     starts = np.concatenate([accesses.starts for accesses in listed])
-    blocks = np.concatenate([accesses.numbers for accesses in listed]) // tile.period
+    blocks = np.concatenate([accesses.blocks for accesses in listed])
     writes = np.repeat([accesses.writes for accesses in listed], counts)
     by_cores = np.repeat([accesses.actor is None for accesses in listed], counts)
     over_for_dma = np.concatenate([accesses.over_for_dma for accesses in listed])
