@@ -1,4 +1,7 @@
-"""The tilings of one layer that came closest to the chosen one."""
+"""The tilings of one layer that came closest to the chosen one.
+
+If conv3 got `h=8,c=16`, its runners-up may be `h=8,c=32` and `h=16,c=8`. `tilec bench --layer` plans with each pinned.
+"""
 
 from itertools import islice
 

@@ -1,4 +1,7 @@
-"""Runs CP-SAT so that the same model always gives the same answer, and Ctrl-C stops it."""
+"""Runs CP-SAT so that the same model always gives the same answer, and Ctrl-C stops it.
+
+`solve(model, 0.3)` stops after 0.3 units of the solver's own count of work, however busy the machine is.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 

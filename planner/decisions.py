@@ -6,18 +6,21 @@
 is enough to score one option again. Offsets and transfers follow from the options, so they are not stored.
 """
 
+from __future__ import annotations
+
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
+import networkx as nx
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from tilec.ir.engine import Extents, Method, full_name
 from tilec.ir.errors import ScheduleError
-from tilec.ir.graph import Graph, Layer, Node, Repeat, dependencies, layers
+from tilec.ir.graph import Graph, Layer, Node, Repeat, layers
 from tilec.ir.limits import MAX_TILES
 from tilec.ir.memories import Memory
 from tilec.ir.view import Buffer
@@ -99,7 +102,7 @@ def replay(graph: Graph, stages: Sequence[Decision], settings: Settings, inputs_
     for key in (Counter(listed) - Counter(keys.values())) + (Counter(keys.values()) - Counter(listed)):
         raise ScheduleError(f"the layer {key!r} must be one of the model's, and be in exactly one stage")
     rank = {key: number for number, key in enumerate(listed)}
-    timeline = Timeline(graph, _reordered(graph.nodes, {layer: rank[key] for layer, key in keys.items()}))
+    timeline = Timeline(graph, _reordered(graph.dag, {layer: rank[key] for layer, key in keys.items()}))
     options, levels, last = [], dict.fromkeys(inputs_in_l3, "l3"), -1
     for number, stage in enumerate(stages):
         try:
@@ -125,13 +128,13 @@ def _require(holds: bool, fault: str) -> None:
         raise ScheduleError(fault)
 
 
-def _reordered(nodes: Sequence[Node], rank: dict[Layer, int]) -> tuple[Node, ...]:
+def _reordered(dag: nx.DiGraph[Node], rank: dict[Layer, int]) -> tuple[Node, ...]:
     def place(node: Node) -> int:
         return min(rank[layer] for layer in layers([node]))
 
-    _require(all(place(a) < place(b) for a, b in dependencies(nodes).edges), "a stage runs before one that it needs")
-    ordered = sorted(nodes, key=place)
-    return tuple(replace(x, body=_reordered(x.body, rank)) if isinstance(x, Repeat) else x for x in ordered)
+    _require(all(place(a) < place(b) for a, b in dag.edges), "a stage runs before one that it needs")
+    ordered = sorted(dag, key=place)
+    return tuple(replace(x, body=_reordered(x.dag, rank)) if isinstance(x, Repeat) else x for x in ordered)
 
 
 def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) -> Option:

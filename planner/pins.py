@@ -1,4 +1,7 @@
-"""Checks `--tile` and `--engine` against the model's layers."""
+"""Checks `--tile` and `--engine` against the model's layers.
+
+`--tile conv3:h=40` on a layer of 32 rows is refused with its axes: "it has h=1..32, w=1..32, c=1..16".
+"""
 
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Layer

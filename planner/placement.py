@@ -1,4 +1,9 @@
-"""Gives blocks with known lifetimes their offsets in one arena."""
+"""Gives blocks with known lifetimes their offsets in one arena.
+
+In a chain, a lives in stages 0 to 1, b in 1 to 2 and c in 2 to 3. With a at the bottom and b hanging from the top, c
+takes a's place, and the arena is no larger than the two largest neighbours. Where such rules leave gaps, CP-SAT packs
+the blocks around each overflow again.
+"""
 
 from bisect import insort
 from collections.abc import Callable, Sequence

@@ -41,7 +41,7 @@ class Planned:
 
 
 def plan_graph(graph: Graph, settings: Settings) -> Planned:
-    return _Planner(Timeline(graph, ordered(graph.nodes, set(graph.output_buffers))), settings).plan()
+    return _Planner(Timeline(graph, ordered(graph.dag, set(graph.output_buffers))), settings).plan()
 
 
 def placed(timeline: Timeline, choice: Choice, in_l3: frozenset[Buffer], settings: Settings, l1_bytes: int) -> Planned:

@@ -186,6 +186,10 @@ class Repeat:
     condition: View | None
     body: tuple[Node, ...]
 
+    @cached_property
+    def dag(self) -> nx.DiGraph[Node]:
+        return dependencies(self.body)
+
 
 Layer: TypeAlias = Nest | Routine
 Node: TypeAlias = Nest | Routine | Repeat
@@ -230,7 +234,10 @@ def written_buffers(node: Node) -> list[Buffer]:
 
 
 def dependencies(nodes: Sequence[Node]) -> nx.DiGraph[Node]:
-    """An edge for each pair that must keep its order: a read after a write, or a write after either."""
+    """An edge for each pair that must keep its order: a read after a write, or a write after either.
+
+    The nodes keep the order that they are given in.
+    """
     dag: nx.DiGraph[Node] = nx.DiGraph()
     writer: dict[Buffer, Node] = {}
     readers: dict[Buffer, list[Node]] = {}
