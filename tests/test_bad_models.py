@@ -101,6 +101,7 @@ def test_external_data_outside_the_folder_is_refused(way, external, tmp_path):
         ("z = Transpose (x) y = Add (x, z)", r"Add node 'y'.*\(2, 3\) and \(3, 2\)"),
         ("z = SequenceConstruct (x) y = Relu (z)", "Relu node 'y': input 0 .* is a sequence; connect a tensor"),
         ("y = SequenceLength (x)", "SequenceLength node 'y': input 0 .* is a tensor; connect a sequence"),
+        ("s = Constant <value_float = 1> () y = TensorScatter <axis = 1> (x, s)", "TensorScatter node 'y': axis 1"),
         ('y = Sum (x, "", x)', "Sum node 'y': input 1 .* is missing"),
         ("s = Constant <value_ints = [0, -1]> () y = ConstantOfShape (s)", "ConstantOfShape node 'y'.*negative"),
         ("n = Constant <value_float = inf> () y = Range (n, n, n)", "Range node 'y'.*reaches the limit"),
@@ -135,8 +136,9 @@ def test_a_constant_with_too_few_bytes_is_named():
     refused(model, "'Add0_in1' is damaged")
 
 
-def test_a_name_that_is_not_utf8_is_refused():
-    refused(onnx.load_model_from_string(BYTES.replace(b"_in0", b"_in\xff")), "not UTF-8")
+@pytest.mark.parametrize("name", [b"_in0", b"Add"])
+def test_a_name_that_is_not_utf8_is_refused(name):
+    refused(onnx.load_model_from_string(BYTES.replace(name, name[:-1] + b"\xff")), "not UTF-8")
 
 
 def function_chain(bodies):

@@ -16,7 +16,8 @@ def relu(x: Tensor) -> Tensor:
 
 @op("Clip", since=11)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    return _clipped(x, *(None if limit is None else limit.reshape(()) for limit in (low, high)), x.dtype)
+    low, high = (None if limit is None else limit.reshape(()) for limit in (low, high))
+    return _clipped(x, low, high, x.dtype)
 
 
 @op("Clip")

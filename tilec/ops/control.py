@@ -175,6 +175,8 @@ def batched_scan(
     directions: Sequence[bool] = (),
 ) -> tuple[Tensor, ...]:
     """In opset 8 every operand has a batch axis, and each item its own length."""
+    if not operands or operands[-1].rank < 2:
+        raise ModelError("its last input lacks a batch axis or a time axis; give it both")
     kept, (batch, longest) = len(operands) - num_scan_inputs, operands[-1].shape[:2]
 
     def item_results(item: int, length: int) -> Iterator[Tensor]:

@@ -172,7 +172,7 @@ def tree_ensemble(
         tree_roots,
         leaf_targetids,
     ]
-    if any(np.abs(table).max(initial=0) > highest(INT32) for table in integers):
+    if any(np.abs(np.asarray(table)).max(initial=0) > highest(INT32) for table in integers):
         raise ModelError("it names a node, a feature or a target past 2**31; number them from 0")
     tables = [constant(t, INT32) for t in integers] + [constant(t, wide) for t in (nodes_splits, members, leaf_weights)]
 

@@ -81,7 +81,7 @@ def _axes(
             sizes = [_scaled(extent, scale) + 0.5 for scale, extent in zip(scales, extents)]
     if roi and len(roi) != 2 * len(numbers):
         raise ModelError(f"roi has {len(roi)} values; give a start and an end for each of {len(numbers)} axes")
-    check_foldable([int(max(sizes))])
+    check_foldable([int(max(sizes, default=0))])
     crops = list(zip(roi, roi[len(numbers) :])) or [(0.0, 1.0)] * len(numbers)
     return list(map(_Axis, numbers, extents, map(int, sizes), scales, crops))
 

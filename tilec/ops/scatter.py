@@ -94,7 +94,7 @@ def tensor_scatter(
     mode: Literal["linear", "circular"] = "linear",
 ) -> Tensor:
     axis = cache.axis(axis)
-    capacity, length = cache.shape[axis], update.shape[axis]
+    capacity, length = cache.shape[axis], update.shape[update.axis(axis)]
     if axis == 0 or length > capacity or update.shape != (*cache.shape[:axis], length, *cache.shape[axis + 1 :]):
         raise ModelError(f"an update of shape {update.shape} does not fit {cache.shape}; only axis {axis} may differ")
     first = constant(0, INT64).expand(cache.shape[:1]) if starts is None else starts.reshape(cache.shape[:1])

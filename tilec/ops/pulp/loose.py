@@ -26,7 +26,8 @@ def with_last_axis_softmax(model: onnx.ModelProto) -> tuple[onnx.ModelProto, lis
     """A file that uses operators newer than its opset also means the newer default axis. Gives notices too."""
     opset = opset_versions(model.opset_import).get("", _NEWEST)
     names = {node.op_type for node in model.graph.node if domain_name(node.domain) == ""}
-    newer = sorted(name for name in names if onnx.defs.has(name) and not onnx.defs.has(name, opset))
+    known = {name for name in names if isinstance(name, str) and onnx.defs.has(name)}  # A damaged name is bytes.
+    newer = sorted(name for name in known if not onnx.defs.has(name, opset))
     bare = [number for number, node in enumerate(model.graph.node) if node.op_type == "Softmax" and not node.attribute]
     if opset >= 13 or not (newer and bare):
         return model, []
