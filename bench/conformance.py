@@ -1,8 +1,10 @@
-"""Runs ONNX's node cases on the host and as C.
+"""Runs ONNX's node cases on the host and as C, each in the target's L1 and split into tiles in a small one.
 
 python -m bench.conformance                     everything
 python -m bench.conformance resize --side host  the cases whose names match
 python -m bench.conformance --record            also update tilec/conformance.json and docs/operators.md
+
+The outcomes are kept by operator, so `--record` runs all cases of each operator that it touches.
 """
 
 import argparse
@@ -11,27 +13,40 @@ import os
 import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import onnx
 
-from bench.node_cases import NodeCase, check_as_c, check_on_host, node_cases
-from tilec.frontend.model_inputs import InputSettings
-from tilec.ir.contraction import contraction
+import tilec
+from bench.node_cases import check_as_c, check_on_host, node_cases, split_layers
 from tilec.ir.errors import TilecError
-from tilec.ir.graph import Routine, layers
-from tilec.model.reading import read_graph
+from tilec.ir.graph import Layer, Routine, layers
+from tilec.kernels.chip import chip_kernel
 from tilec.support import OUTCOMES, operator_rows, recorded_outcomes
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
 _MARKER = "<!-- Generated from here on. -->\n"
 _SIDES = ("host", "c")
-_NOT_RUN = "Not run."
+_TUNED_KERNELS = {"product", "window"}
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What the plans of a passing case did."""
+
+    host_only: bool
+    counted: bool
+    specialised: bool
+    work: frozenset[str]  # The `_kind` of each layer.
+    split: frozenset[str]  # And of each that ran in several tiles.
+    tuned: bool
+
+
+Results = dict[str, Seen | str]  # By case; a failure is its reason.
 
 
 def _reason(error: Exception) -> str:
@@ -39,61 +54,86 @@ def _reason(error: Exception) -> str:
     if found := re.search(
         r"Mismatched elements: (\d+) / (\d+).*?Max absolute difference among violations: (\S+)", text
     ):
-        return f"{found[1]} of {found[2]} values are off, by up to {float(found[3]):.1g}."
+        plan = "".join(re.findall(r"^In [\w ]+: ", text))
+        return f"{plan}{found[1]} of {found[2]} values are off, by up to {float(found[3]):.1g}."
     return text[:200] if isinstance(error, TilecError | AssertionError) else f"{type(error).__name__}: {text[:200]}"
 
 
-def _failures_of(name: str, sides: list[str], scratch: Path) -> dict[str, str]:
-    case, failures = node_cases()[name], {}
-    for side in sides:
-        try:
-            if side == "host":
-                check_on_host(case)
-            else:
-                check_as_c(case, scratch / str(os.getpid()))
-        except Exception as error:
-            failures[side] = _reason(error)
-    return failures
+def _kind(layer: Layer) -> str:
+    if all(operand.buffer.is_constant for operand in layer.inputs):
+        return "constant"
+    if isinstance(layer, Routine):
+        return "routine" if layer.outputs[0].view.size > 1 else "check"
+    return "copy" if len(layer.inputs) == 1 and layer.term is None and layer.result.op == "input" else "nest"
 
 
-def _traits(cases: list[NodeCase]) -> dict[str, Any]:
-    """What an operator lowers to in its cases."""
-    graphs = []
-    for case in cases:
-        try:
-            graphs += [] if case.is_expanded else [read_graph(case.model, InputSettings(samples=case.inputs))]
-        except TilecError:
-            continue  # It is listed among the failures.
-    graphs = [graph for graph in graphs if not graph.host_only] or graphs
-    made = [layer for graph in graphs for layer in layers(graph.nodes) if layer.source.op_types != ("Copy",)]
-    copies = any(graph.nodes and graph.input_ports for graph in graphs)
-    batches = [bool(layer.loops) for layer in made if isinstance(layer, Routine) and layer.outputs[0].view.size > 1]
-    counted = any(port.counts for graph in graphs for port in graph.output_ports)
+def observe(plans: list[tilec.Plan]) -> Seen:
+    graph, cluster = plans[0].graph, plans[0].schedule.target.cluster
+    calls = [call for plan in plans for stage in plan.schedule.stages for call in stage.calls]
+    return Seen(
+        host_only=bool(graph.host_only),
+        counted=any(port.counts for port in graph.output_ports),
+        specialised=bool(graph.static_inputs),
+        work=frozenset(map(_kind, layers(graph.nodes))),
+        split=frozenset(_kind(layer) for plan in plans for layer in split_layers(plan)),
+        tuned=any(chip_kernel(call, cluster).kernel.kind in _TUNED_KERNELS for call in calls if call.layer.loops),
+    )
+
+
+def _result(name: str, side: str, scratch: Path) -> Seen | str:
+    case = node_cases()[name]
+    try:
+        return observe(check_on_host(case) if side == "host" else check_as_c(case, scratch / str(os.getpid())))
+    except Exception as error:
+        return _reason(error)
+
+
+def _traits(results: Results) -> dict[str, Any]:
+    """An operator's cells in the table. Its expanded cases tell nothing, since they hold other operators."""
+    seen = [item for name, item in results.items() if isinstance(item, Seen) and not node_cases()[name].is_expanded]
+    seen = [item for item in seen if not item.host_only] or seen
+    if not seen:
+        return {"shapes": "-", "tiled": "-", "tuned": "-"}
+    work, split = {kind for item in seen for kind in item.work}, {kind for item in seen for kind in item.split}
+    deciding = next((kind for kind in ("routine", "nest", "copy", "check") if kind in work), None)
+    tiled = "no layer" if not deciding else "no" if deciding not in split else "batch" if "routine" in work else "yes"
+    shapes = "values" if any(item.specialised for item in seen) else "static"
     return {
-        "cases": len(cases),
-        "shapes": "count" if counted else "values" if any(graph.static_inputs for graph in graphs) else "static",
-        "tiled": ("batch" if any(batches) else "no") if batches else "yes" if made or copies else "no layer",
-        "tuned": any(map(contraction, made)),
+        "shapes": "count" if any(item.counted for item in seen) else shapes,
+        "tiled": tiled,
+        "tuned": "yes" if any(item.tuned for item in seen) else "no",
     }
 
 
-def record(results: dict[str, dict[str, str]], sides: list[str]) -> None:
-    """Merge this run into the recorded outcomes. A case that has never run counts as failing."""
+def _outcome(results: Results, side: str) -> dict[str, Any]:
+    """What is recorded of one operator, from all of its cases."""
+    passed = [item for item in results.values() if isinstance(item, Seen)]
+    working = [item for item in passed if item.work - {"constant"}]
+    counts = {side: len(passed), f"{side}_split": sum(bool(item.split - {"constant"}) for item in passed)}
+    if side == "c":
+        return counts
+    computing = sum(bool(item.work - {"constant", "copy"}) for item in working)
+    return counts | {"cases": len(results), "compute": computing, "copy": len(working) - computing} | _traits(results)
+
+
+def record(results: dict[str, Results]) -> None:
+    """Merge each side's results into the recorded outcomes."""
     cases, before = node_cases(), recorded_outcomes()
-    known = before["failures"] if before.get("onnx") == onnx.__version__ else None
-    failures = {}
-    for name in cases:
-        old = dict.fromkeys(_SIDES, _NOT_RUN) if known is None else known.get(name, {})
-        new = {side: why for side, why in old.items() if side not in sides} | results[name] if name in results else old
-        failures.update({name: new} if new else {})
-    operators = {}
-    for key, group in groupby(sorted(cases.values(), key=lambda case: case.operator), lambda case: case.operator):
-        members = list(group)
-        passed = {side: sum(side not in failures.get(case.name, {}) for case in members) for side in _SIDES}
-        operators[key] = _traits(members) | passed
+    operators, failures = (
+        before[key] if before["onnx"] == onnx.__version__ else {} for key in ("operators", "failures")
+    )
+    for side, of_side in results.items():
+        for key in {cases[name].operator for name in of_side}:
+            own = {name: result for name, result in of_side.items() if cases[name].operator == key}
+            operators[key] = operators.get(key, {}) | _outcome(own, side)
+        for name, result in of_side.items():
+            failures.setdefault(name, {}).pop(side, None)
+            if isinstance(result, str):
+                failures[name][side] = result
 
     def one_per_line(entries: dict[str, Any]) -> str:
-        return ",\n".join(f"  {json.dumps(key)}: {json.dumps(value, sort_keys=True)}" for key, value in entries.items())
+        kept = sorted((key, value) for key, value in entries.items() if value)
+        return ",\n".join(f"  {json.dumps(key)}: {json.dumps(value, sort_keys=True)}" for key, value in kept)
 
     Path(str(OUTCOMES)).write_text(
         f'{{"onnx": "{onnx.__version__}",\n"operators": {{\n{one_per_line(operators)}\n}},\n'
@@ -110,7 +150,26 @@ def _table(header: list[str], rows: list[tuple[str, ...]]) -> str:
 def current_page() -> str:
     """docs/operators.md as the registry and the recorded outcomes would have it."""
     outcomes = recorded_outcomes()
-    total, host, c = (sum(item[key] for item in outcomes["operators"].values()) for key in ("cases", "host", "c"))
+
+    def total(key: str) -> int:
+        return sum(item.get(key, 0) for item in outcomes["operators"].values())
+
+    counts = {
+        "All": total("cases"),
+        "Pass on the host": total("host"),
+        "... and compute something at run time": total("compute"),
+        "... and only copy or rearrange their inputs": total("copy"),
+        "... and give only constants, or their inputs as they lie": total("host") - total("compute") - total("copy"),
+        "Pass on the host, and ran there in several tiles": total("host_split"),
+        "Pass as C": total("c"),
+        "Pass as C, and ran so in several tiles": total("c_split"),
+    }
+    summary = _table(
+        [f"Node cases of onnx {outcomes['onnx']}", "Count (measured)"],
+        [(label, f"{count:,}") for label, count in counts.items()],
+    )
+    in_tiles = sum("c_split" in item for item in outcomes["operators"].values())
+    coverage = f"As C, the small plans are recorded for {in_tiles} of the {len(outcomes['operators'])} operators.\n"
     operators = _table(
         ["Operator", "Domain", "Opsets", "Shapes", "Host", "C", "Tiled", "Tuned", "Limits"],
         [astuple(row) for row in operator_rows()],
@@ -121,9 +180,20 @@ def current_page() -> str:
     )
     return (
         f"{PAGE.read_text(encoding='utf-8').partition(_MARKER)[0]}{_MARKER}\n"
-        f"Of the {total:,} node cases in onnx {outcomes['onnx']}, **{host:,}** pass on the host and **{c:,}** as C "
-        f"(measured).\n\n{operators}\n### Cases that do not pass\n\n{failures}"
+        f"{summary}\n{coverage}\n{operators}\n### Cases that do not pass\n\n{failures}"
     )
+
+
+def run_cases(names: list[str], side: str, jobs: int) -> Results:
+    results: Results = {}
+    with TemporaryDirectory() as scratch, ProcessPoolExecutor(jobs) as pool:
+        run = partial(_result, side=side, scratch=Path(scratch))
+        for name, result in zip(names, pool.map(run, names, chunksize=8)):
+            results[name] = result
+            if isinstance(result, str):
+                print(f"[{len(results)}/{len(names)}] {name} ({side}): {result}", flush=True)
+    print(f"{side}: {sum(isinstance(result, Seen) for result in results.values())} of {len(names)} pass")
+    return results
 
 
 def main() -> None:
@@ -134,21 +204,20 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes to use")
     parser.add_argument("--record", action="store_true", help="update the recorded outcomes and the docs")
     arguments = parser.parse_args()
-    sides, recorded = [arguments.side] if arguments.side else list(_SIDES), recorded_outcomes()["failures"]
-    names = [name for name in node_cases() if re.search(arguments.pattern, name)]
-    names = [name for name in names if not arguments.failing or recorded.get(name, {}).keys() & set(sides)]
-    results = {}
-    with TemporaryDirectory() as scratch, ProcessPoolExecutor(arguments.jobs) as pool:
-        run = partial(_failures_of, sides=sides, scratch=Path(scratch))
-        for name, failures in zip(names, pool.map(run, names, chunksize=8)):
-            results[name] = failures
-            for side, reason in failures.items():
-                print(f"[{len(results)}/{len(names)}] {name} ({side}): {reason}", flush=True)
-    for side in sides:
-        print(f"{side}: {sum(side not in failures for failures in results.values())} of {len(names)} pass")
+    sides, cases, recorded = [arguments.side] if arguments.side else _SIDES, node_cases(), recorded_outcomes()
+    known = {(name, side) for name, reasons in recorded["failures"].items() for side in reasons}
+    names = [name for name in cases if re.search(arguments.pattern, name)]
+    names = [name for name in names if not arguments.failing or any((name, side) in known for side in sides)]
     if arguments.record:
-        record(results, sides)
-    elif any(failures.keys() - recorded.get(name, {}).keys() for name, failures in results.items()):
+        touched = {cases[name].operator for name in names}
+        names = [name for name, case in cases.items() if case.operator in touched]
+        if recorded["onnx"] != onnx.__version__ and (arguments.side or len(names) < len(cases)):
+            sys.exit(f"The outcomes are those of onnx {recorded['onnx']}; record all cases, on both sides.")
+    results = {side: run_cases(names, side, arguments.jobs) for side in sides}
+    failed = {(name, side) for side in sides for name, result in results[side].items() if isinstance(result, str)}
+    if arguments.record:
+        record(results)
+    elif failed - known:
         sys.exit("Some of these failures are not in the recorded outcomes.")
 
 

@@ -1,4 +1,4 @@
-"""ONNX's node cases, and the checks that run one on the host or as C."""
+"""ONNX's node cases, the plans that split one into tiles, and the checks that run those on the host or as C."""
 
 import io
 import os
@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,6 +23,7 @@ import tilec
 from tilec import backend
 from tilec.frontend.model_inputs import input_names
 from tilec.frontend.protos import domain_name
+from tilec.ir.graph import Layer
 from tilec.ir.ports import input_arrays, output_values
 from tilec.support import operator_key
 
@@ -74,13 +76,66 @@ def node_cases() -> dict[str, NodeCase]:
     return cases
 
 
-def check_on_host(case: NodeCase) -> None:
-    case.check(dict(zip(case.outputs, backend.prepare(case.model).run(case.inputs))))
+def split_layers(plan: tilec.Plan) -> set[Layer]:
+    """The layers that the schedule computes in several tiles."""
+    return {
+        call.layer
+        for stage in plan.schedule.stages
+        for call in stage.calls
+        if any(span.max_extent < loop.extent for span, loop in zip(call.ranges, call.layer.loops))
+    }
 
 
-def check_as_c(case: NodeCase, folder: Path) -> None:
-    """Builds in `folder`, which may hold an earlier case, so that the runtime is compiled only once."""
-    plan = tilec.plan(case.model, inputs=case.inputs)
+def split_plans(case: NodeCase, whole: tilec.Plan) -> dict[str, tilec.Plan]:
+    """Plans in the least L1 that they can have, without any that splits no layer.
+
+    Left to itself the planner then takes tiles of one element, or leaves a small routine whole in L2. So a second plan
+    pins each axis to just over its half, which gives tiles of several elements and a shorter last one.
+    """
+    halves = {
+        name: {loop.name: min(loop.extent // 2 + 1, loop.extent - 1) for loop in layer.loops if loop.extent > 1}
+        for layer, name in whole.planned.timeline.names.items()
+    }
+    pins = {name: sizes for name, sizes in halves.items() if sizes}
+    if not pins:
+        return {}
+    plans = {
+        "smallest tiles": tilec.plan(case.model, inputs=case.inputs, l1="min"),
+        "uneven halves": tilec.plan(case.model, inputs=case.inputs, l1="min", tile=pins, buffering="double"),
+    }
+    return {label: plan for label, plan in plans.items() if split_layers(plan)}
+
+
+def check_on_host(case: NodeCase) -> list[tilec.Plan]:
+    """Gives the plans that it ran, the target's own first."""
+    prepared = backend.prepare(case.model)
+    case.check(dict(zip(case.outputs, prepared.run(case.inputs))))
+
+    def check(plan: tilec.Plan) -> None:
+        for strict in (False, True):
+            case.check(plan.execute(case.inputs, strict=strict).outputs)
+
+    return _check_split(case, prepared.plan(case.inputs), check)
+
+
+def check_as_c(case: NodeCase, folder: Path) -> list[tilec.Plan]:
+    """As `check_on_host`. `folder` may hold an earlier case, so that the runtime is compiled only once."""
+    whole = tilec.plan(case.model, inputs=case.inputs)
+    _build_and_check(case, whole, folder)
+    return _check_split(case, whole, lambda plan: _build_and_check(case, plan, folder))
+
+
+def _check_split(case: NodeCase, whole: tilec.Plan, check: Callable[[tilec.Plan], None]) -> list[tilec.Plan]:
+    plans = split_plans(case, whole)
+    for label, plan in plans.items():
+        try:
+            check(plan)
+        except AssertionError as error:
+            raise AssertionError(f"In {label}: {error}") from error
+    return [whole, *plans.values()]
+
+
+def _build_and_check(case: NodeCase, plan: tilec.Plan, folder: Path) -> None:
     if plan.graph.host_only:
         raise AssertionError("Host only.")
     plan.emit(folder, expect=case.outputs)

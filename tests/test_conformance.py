@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
-from bench.conformance import PAGE, current_page
-from bench.node_cases import check_as_c, check_on_host, node_cases
+import tilec
+from bench.conformance import PAGE, current_page, observe
+from bench.node_cases import check_as_c, check_on_host, node_cases, split_plans
 from tests.calls import Call, check_on_host_and_as_c, floats, model_of, parsed
 from tilec import backend
 from tilec.frontend.registry import OPERATORS
@@ -23,9 +24,9 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("cases")
 
 
-def first_passing(operator, side):
+def passing_cases(operator, side):
     cases = [case for case in node_cases().values() if case.operator == operator]
-    return next(case for case in cases if side not in OUTCOMES["failures"].get(case.name, {}))
+    return [case for case in cases if side not in OUTCOMES["failures"].get(case.name, {})]
 
 
 def passing(side):
@@ -33,13 +34,15 @@ def passing(side):
 
 
 @pytest.mark.parametrize("operator", passing("host"))
-def test_a_node_case_of_each_operator_passes_on_the_host(operator):
-    check_on_host(first_passing(operator, "host"))
+def test_a_node_case_of_each_operator_passes_on_the_host_in_the_tiles_that_the_table_claims(operator):
+    wanted = {"yes": {"nest", "copy"}, "batch": {"routine"}}.get(OUTCOMES["operators"][operator]["tiled"])
+    seen = (observe(check_on_host(case)) for case in passing_cases(operator, "host"))
+    assert any(not wanted or item.split & wanted for item in seen)
 
 
 @pytest.mark.parametrize("operator", passing("c")[::8])
 def test_a_node_case_of_some_operators_passes_as_c(operator, folder):
-    check_as_c(first_passing(operator, "c"), folder)
+    check_as_c(passing_cases(operator, "c")[0], folder)
 
 
 def test_a_wrong_value_fails_a_case(folder, monkeypatch):
@@ -49,6 +52,32 @@ def test_a_wrong_value_fails_a_case(folder, monkeypatch):
         check_on_host(case)
     with pytest.raises(AssertionError, match="Mismatched"):
         check_as_c(case, folder)
+
+
+def test_a_value_that_is_wrong_only_in_tiles_fails_a_case(folder, monkeypatch):
+    case, other = node_cases()["test_abs"], node_cases()["test_neg"]
+    wrong = split_plans(other, tilec.plan(other.model))
+    monkeypatch.setattr("bench.node_cases.split_plans", lambda *_: wrong)
+    with pytest.raises(AssertionError, match="In smallest tiles"):
+        check_on_host(case)
+    with pytest.raises(AssertionError, match="In smallest tiles"):
+        check_as_c(case, folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "work", "split", "tuned"),
+    [
+        ("test_conv_with_strides_padding", "nest", True, True),
+        ("test_log1p_scalar", "nest", False, False),
+        ("test_cumsum_2d_axis_1", "routine", True, False),
+        ("test_cumsum_1d", "routine", False, False),
+        ("test_transpose_default", "copy", True, False),
+        ("test_shape", "constant", True, False),
+    ],
+)
+def test_what_a_case_does_is_read_from_its_plans(name, work, split, tuned):
+    seen = observe(check_on_host(node_cases()[name]))
+    assert (seen.work, bool(seen.split), seen.tuned) == ({work}, split, tuned)
 
 
 def test_the_docs_table_is_current():

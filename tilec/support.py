@@ -78,7 +78,7 @@ def _row(name: str, domain: str, opsets: str, versions: list[Operator], outcome:
     if outcome is None:
         return OperatorRow(name, domain, opsets, "-", "yes", "no" if host_only else "yes", "-", "-", limits)
     host, c = (f"{outcome[side]}/{outcome['cases']}" for side in ("host", "c"))
-    shapes, tiled, tuned = outcome["shapes"], outcome["tiled"], "yes" if outcome["tuned"] else "no"
+    shapes, tiled, tuned = outcome["shapes"], outcome["tiled"], outcome["tuned"]
     return OperatorRow(name, domain, opsets, shapes, host, "no" if host_only else c, tiled, tuned, limits)
 
 
