@@ -13,7 +13,6 @@ import os
 import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,29 +20,12 @@ from typing import Any
 
 import onnx
 
-import tilec
-from harness.node_cases import check_as_c, check_on_host, node_cases, split_layers
+from harness.node_cases import check_as_c, check_on_host, node_cases
+from harness.operator_table import PAGE, Seen, current_page, observe
 from tilec.ir.errors import TilecError
-from tilec.ir.graph import Layer, Routine, layers
-from tilec.kernels.chip import chip_kernel
-from tilec.readers.onnx.support import OUTCOMES, operator_rows, recorded_outcomes
+from tilec.readers.onnx.support import OUTCOMES, recorded_outcomes
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
-_MARKER = "<!-- Generated from here on. -->\n"
 _SIDES = ("host", "c")
-_TUNED_KERNELS = {"product", "window"}
-
-
-@dataclass(frozen=True)
-class Seen:
-    """What the plans of a passing case did."""
-
-    host_only: bool
-    counted: bool
-    specialised: bool
-    work: frozenset[str]  # The `_kind` of each layer.
-    split: frozenset[str]  # And of each that ran in several tiles.
-    tuned: bool
 
 
 Results = dict[str, Seen | str]  # By case; a failure is its reason.
@@ -57,27 +39,6 @@ def _reason(error: Exception) -> str:
         plan = "".join(re.findall(r"^In [\w ]+: ", text))
         return f"{plan}{found[1]} of {found[2]} values are off, by up to {float(found[3]):.1g}."
     return text[:200] if isinstance(error, TilecError | AssertionError) else f"{type(error).__name__}: {text[:200]}"
-
-
-def _kind(layer: Layer) -> str:
-    if all(operand.buffer.is_constant for operand in layer.inputs):
-        return "constant"
-    if isinstance(layer, Routine):
-        return "routine" if layer.outputs[0].view.size > 1 else "check"
-    return "copy" if len(layer.inputs) == 1 and layer.term is None and layer.result.op == "input" else "nest"
-
-
-def observe(plans: list[tilec.Plan]) -> Seen:
-    graph, cluster = plans[0].graph, plans[0].schedule.target.cluster
-    calls = [call for plan in plans for stage in plan.schedule.stages for call in stage.calls]
-    return Seen(
-        host_only=bool(graph.host_only),
-        counted=any(port.counts for port in graph.output_ports),
-        specialised=bool(graph.static_inputs),
-        work=frozenset(map(_kind, layers(graph.nodes))),
-        split=frozenset(_kind(layer) for plan in plans for layer in split_layers(plan)),
-        tuned=any(chip_kernel(call, cluster).kernel.kind in _TUNED_KERNELS for call in calls if call.layer.loops),
-    )
 
 
 def _result(name: str, side: str, scratch: Path) -> Seen | str:
@@ -140,48 +101,6 @@ def record(results: dict[str, Results]) -> None:
         f'"failures": {{\n{one_per_line(failures)}\n}}}}\n'
     )
     PAGE.write_text(current_page(), encoding="utf-8")
-
-
-def _table(header: list[str], rows: list[tuple[str, ...]]) -> str:
-    lines = [header, ["---"] * len(header), *([cell.replace("|", r"\|") for cell in row] for row in rows)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-def current_page() -> str:
-    """docs/operators.md as the registry and the recorded outcomes would have it."""
-    outcomes = recorded_outcomes()
-
-    def total(key: str) -> int:
-        return sum(item.get(key, 0) for item in outcomes["operators"].values())
-
-    counts = {
-        "All": total("cases"),
-        "Pass on the host": total("host"),
-        "... and compute something at run time": total("compute"),
-        "... and only copy or rearrange their inputs": total("copy"),
-        "... and give only constants, or their inputs as they lie": total("host") - total("compute") - total("copy"),
-        "Pass on the host, and ran there in several tiles": total("host_split"),
-        "Pass as C": total("c"),
-        "Pass as C, and ran so in several tiles": total("c_split"),
-    }
-    summary = _table(
-        [f"Node cases of onnx {outcomes['onnx']}", "Count (measured)"],
-        [(label, f"{count:,}") for label, count in counts.items()],
-    )
-    in_tiles = sum("c_split" in item for item in outcomes["operators"].values())
-    coverage = f"As C, the small plans are recorded for {in_tiles} of the {len(outcomes['operators'])} operators.\n"
-    operators = _table(
-        ["Operator", "Domain", "Opsets", "Shapes", "Host", "C", "Tiled", "Tuned", "Limits"],
-        [astuple(row) for row in operator_rows()],
-    )
-    failures = _table(
-        ["Case", "Host", "C"],
-        [(name, why.get("host", "Passes."), why.get("c", "Passes.")) for name, why in outcomes["failures"].items()],
-    )
-    return (
-        f"{PAGE.read_text(encoding='utf-8').partition(_MARKER)[0]}{_MARKER}\n"
-        f"{summary}\n{coverage}\n{operators}\n### Cases that do not pass\n\n{failures}"
-    )
 
 
 def run_cases(names: list[str], side: str, jobs: int) -> Results:

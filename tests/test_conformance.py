@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 import tilec
-from bench.conformance import PAGE, current_page, observe
 from harness.node_cases import check_as_c, check_on_host, node_cases, split_plans
+from harness.operator_table import PAGE, current_page, observe
 from tests.calls import Call, check_on_host_and_as_c, floats, model_of, parsed
 from tilec import backend
 from tilec.frontend.registry import OPERATORS

@@ -14,7 +14,7 @@ from tilec.frontend.protos import domain_name
 from tilec.frontend.registry import ANY_DOMAIN, OPERATORS, Operator
 from tilec.frontend.survey import Finding, newest_opsets, survey
 
-OUTCOMES = files("tilec") / "conformance.json"  # Written by bench/conformance.py.
+OUTCOMES = files(__package__) / "conformance.json"  # Written by bench/conformance.py.
 
 
 @dataclass(frozen=True)
