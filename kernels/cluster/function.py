@@ -1,28 +1,30 @@
 """A kernel as a C function."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tilec.ir.dtypes import FLOAT32, INT32, UINT32, is_integer
-from tilec.ir.expr import Expr
-from tilec.ir.statements import rewrite_block
-from tilec.kernels.c_text import BlockPrinter, c_type, can_fail
+from tilec.ir.expr import Expr, variable
+from tilec.ir.statements import Assign, Block, For, rewrite_block, walk
+from tilec.kernels.c_text import NOTHING, c_type, can_fail
+from tilec.kernels.cluster.block_text import BlockPrinter
 from tilec.kernels.cluster.instruction_counts import ROUNDINGS, clip_bits, is_add_shift
+from tilec.kernels.cluster.names import Namer, parameter_name, result_name
 from tilec.kernels.engines import CFunction
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import Kernel
 
 
-def declarations(kernel: Kernel) -> tuple[str, ...]:
-    return tuple(
-        f"uint8_t *{name.value}" if name in kernel.pointers else f"{c_type(name.dtype)} {name.value}"
-        for name in kernel.parameters
-    )
+@dataclass
+class Locals:
+    """What a generator knows about its kernel beyond the statements."""
 
-
-def _core_count(part: Expr) -> str | None:
-    return "TC_CORES" if part.op == "var" and part.value == "cores" else None
+    pointers: list[Expr] = field(default_factory=list)  # Among the body's variables.
+    arrays: dict[str, str] = field(default_factory=dict)  # Their declarations, by name.
+    names: Mapping[Expr, str] = field(default_factory=dict)  # Of variables and parameters.
+    operands: dict[str, str] = field(default_factory=dict)  # The roles of `in0`, `out0` and so on.
 
 
 def _instruction(part: Expr) -> Expr | None:
@@ -56,8 +58,36 @@ def _for_cluster(expr: Expr) -> Expr:
     return legalise(expr).rewrite(_instruction).rewrite(_leftover)
 
 
-def c_function(kind: str, kernel: Kernel, pointers: Collection[Expr] = (), arrays: Sequence[str] = ()) -> CFunction:
-    """`pointers` are variables of the body, and `arrays` are declarations."""
-    fails = can_fail(kernel.body)
-    lines = BlockPrinter(_core_count).lines(rewrite_block(kernel.body, _for_cluster), pointers)
-    return CFunction(kind, declarations(kernel), (*arrays, *lines, *["return 0;"] * fails), fails)
+def _wanted_names(kernel: Kernel, body: Block, known: Locals) -> dict[Expr, str]:
+    """For each parameter, variable and counter. One that has no name is called after its first value."""
+    wanted = {x: known.names.get(x) or parameter_name(x.value, known.operands) for x in kernel.parameters}
+    for statement in walk(body):
+        if isinstance(statement, For):
+            wanted.setdefault(statement.counter, known.names.get(statement.counter, "index"))
+        elif isinstance(statement, Assign) and _is_variable(statement.target):
+            target, value = statement.target, statement.value
+            wanted.setdefault(target, known.names.get(target) or result_name(value))
+    return wanted
+
+
+def _is_variable(target: Expr) -> bool:
+    return target.op == "var" and target is not NOTHING
+
+
+def _declaration(parameter: Expr, name: str, pointers: Collection[Expr]) -> str:
+    return f"uint8_t *{name}" if parameter in pointers else f"{c_type(parameter.dtype)} {name}"
+
+
+def c_function(kind: str, kernel: Kernel, known: Locals | None = None) -> CFunction:
+    known = known or Locals()
+    body, fails = rewrite_block(kernel.body, _for_cluster), can_fail(kernel.body)
+    namer = Namer(["core", *known.arrays])
+    names = namer.distinct(_wanted_names(kernel, body, known))
+    printer = BlockPrinter(names | {variable("cores"): "TC_CORES"}, namer)
+    targets = (statement.target for statement in walk(body) if isinstance(statement, Assign))
+    variables = dict.fromkeys(filter(_is_variable, targets))
+    lines = [*known.arrays.values(), *printer.declarations(variables, known.pointers), *printer.lines(body)]
+    if fails:
+        lines.append("return 0;")
+    parameters = tuple(_declaration(x, names[x], kernel.pointers) for x in kernel.parameters)
+    return CFunction(kind, parameters, tuple(lines), fails)

@@ -14,7 +14,7 @@ from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.method import NestMethod
 from tilec.kernels.cluster.strip import Results
 from tilec.kernels.cluster.work_split import MAX_UNROLLED_CYCLES, fixed_divisors
-from tilec.kernels.cluster.writer import Writer, c_call, moved
+from tilec.kernels.cluster.writer import Writer, by_index_name, c_call, moved
 from tilec.kernels.engines import CFunction
 from tilec.kernels.site import Invocation, load
 
@@ -57,8 +57,9 @@ def _with_reciprocals(code: Writer) -> Expr:
         if divisor.is_constant:
             value = code.site.parameter(f"divisor{number}", divisor, FLOAT32)
         else:
-            value = code.variable(load(code.site.base(divisor.value), const(0), FLOAT32))
-        operands[divisor] = value, code.variable(c_call("tc_reciprocal({})", value, dtype=FLOAT32))
+            value = code.variable(load(code.site.base(divisor.value), const(0), FLOAT32), name="divisor")
+        reciprocal = code.variable(c_call("tc_reciprocal({})", value, dtype=FLOAT32), name="reciprocal")
+        operands[divisor] = value, reciprocal
 
     def rule(part: Expr) -> Expr | None:
         if part.op != "div" or part.args[1] not in operands:
@@ -73,13 +74,13 @@ def _write(code: Writer) -> None:
     inner, times = code.inner_loop(counts), map_unrolling(code.nest)
     outer, count = code.around(counts, inner)
     result = _with_reciprocals(code)
-    with code.core_runs(list(outer.values()), count) as (places, first, length):
+    with code.core_runs(by_index_name(outer), count, "item") as (places, first, length):
         lane = code.index(dict(zip(outer, places)), {} if inner is None else {inner: first})
         results = Results(code, [lane], inner, result=result)
         if inner is None:
             return results.write()
         output, step = results.outputs[0], site.loop_step(site.output, inner)
-        end = code.pointer(moved(output, length * step))
+        end = code.pointer(moved(output, length * step), "output_end")
         if times > 1:
             with code.until(output, moved(output, (length & -times) * step)):
                 results.write(times=times)

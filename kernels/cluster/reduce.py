@@ -21,9 +21,9 @@ from tilec.kernels.cluster.costs import (
 )
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.method import NestMethod
-from tilec.kernels.cluster.strip import PartialTotals, Results, Strip, add_term, first_total, wide_term
+from tilec.kernels.cluster.strip import PartialTotals, Results, Strip, add_term, first_total, placed, wide_term
 from tilec.kernels.cluster.work_split import LANES, LONG_RUN, MAX_UNROLLED_CYCLES, element_step
-from tilec.kernels.cluster.writer import Index, Writer, c_call
+from tilec.kernels.cluster.writer import Index, Writer, by_index_name, c_call
 from tilec.kernels.engines import CFunction
 from tilec.kernels.site import Invocation
 
@@ -102,12 +102,13 @@ def _write(code: Writer) -> None:
     outer, count = code.around(counts, inner)
     blocks = (count + (width - 1)) >> (width.bit_length() - 1)
     with (
-        code.core_runs(list(outer.values()), blocks) as (places, first, length),
-        code.loop(first + length, start=first) as block,
+        code.core_runs(by_index_name(outer), blocks, "block") as (places, first, length),
+        code.loop(first + length, start=first, name="block") as block,
     ):
         spots = [block * width + lane for lane in range(width)]
-        spots[1:] = [code.variable(minimum(spot, count - 1)) for spot in spots[1:]]
-        lanes = [code.index(dict(zip(outer, places)), {} if inner is None else {inner: spot}) for spot in spots]
+        spots[1:] = [code.variable(minimum(spot, count - 1), name="lane_index") for spot in spots[1:]]
+        around = dict(zip(outer, places))
+        lanes = [code.index(around, {} if inner is None else {inner: spot}) for spot in spots]
         totals = _byte_maxima(code, lanes[0]) if as_words else _totals(code, lanes, partial)
         if partial:
             partial.finish(Results(code, lanes, None), totals, lanes)
@@ -121,23 +122,21 @@ def _reductions(code: Writer) -> tuple[int | None, dict[int, Expr], Expr]:
     return inner, *code.around(counts, inner)
 
 
-def _at(lane: Index, places: dict[int, Expr]) -> Index:
-    return [places.get(loop, place) for loop, place in enumerate(lane)]
-
-
 def _totals(code: Writer, lanes: list[Index], partial: PartialTotals | None) -> list[Expr]:
-    totals = [code.variable(first_total(code)) for _ in lanes]
+    totals = [code.variable(first_total(code), name="total") for _ in lanes]
     if partial:
         with code.when(partial.resumes):
             for running, lane in zip(totals, lanes):
                 code.set(running, partial.at(lane))
     inner, outer, count = _reductions(code)
-    with code.loops(list(outer.values())) as places:
-        strip = Strip(code, wide_term(code), [_at(lane, dict(zip(outer, places))) for lane in lanes], inner)
+    with code.each(outer) as places:
+        strip = Strip(code, wide_term(code), [placed(lane, places) for lane in lanes], inner)
         times = 1 if inner is None else reduction_unrolling(code.nest)
-        rounds = [(times, count >> (times.bit_length() - 1)), (1, count & (times - 1))] if times > 1 else [(1, count)]
+        rounds = [(1, count)]
+        if times > 1:
+            rounds = [(times, count >> (times.bit_length() - 1)), (1, count & (times - 1))]
         for steps, repeats in rounds:
-            with code.loops([repeats]):
+            with code.loops([repeats], ["term" if steps == 1 else "unrolled"]):
                 for terms in [strip.values() for _ in range(steps)]:
                     for running, term in zip(totals, terms):
                         code.set(running, add_term(code, running, term))
@@ -149,11 +148,12 @@ def _byte_maxima(code: Writer, lane: Index) -> list[Expr]:
     x = byte_maximum(code.nest)
     assert x is not None
     signed = x.dtype.kind == "i"
-    word = code.variable(-0x7F7F7F80 if signed else 0)
+    word = code.variable(-0x7F7F7F80 if signed else 0, name="maxima")
     inner, outer, count = _reductions(code)
-    with code.loops(list(outer.values())) as places:
-        at = code.pointer(code.address(x.value, _at(lane, dict(zip(outer, places)))))
-        with code.loops([count]):
+    with code.each(outer) as places:
+        at = code.pointer(code.address(x.value, placed(lane, places)), f"{code.roles[x.value]}_at")
+        with code.loops([count], ["term"]):
             step = 0 if inner is None else code.site.loop_step(x.value, inner)
             code.set(word, c_call(f"tc_max4_{'us'[signed]}({{}}, tc_take_bytes(&{{}}, {{}}))", word, at, step))
-    return [code.variable((word >> 8 * place).cast(x.dtype).cast(INT32)) for place in range(LANES)]
+    maxima = [(word >> 8 * place).cast(x.dtype) for place in range(LANES)]
+    return [code.variable(byte.cast(INT32), name="total") for byte in maxima]

@@ -8,6 +8,7 @@ from tilec.ir.dtypes import BOOL, FLOAT32, INT32
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import identity, is_plain, total
 from tilec.kernels.cluster.instruction_counts import without_idle_casts
+from tilec.kernels.cluster.names import constant_roles
 from tilec.kernels.cluster.writer import Index, Writer, c_call, in_register
 from tilec.kernels.contraction import contraction
 from tilec.kernels.generic import bind
@@ -23,7 +24,9 @@ def with_values(expr: Expr, values: dict[Expr, Expr]) -> Expr:
 
 
 def prepared(code: Writer, expr: Expr) -> Expr:
-    return code.site.with_parameters(without_idle_casts(expr))
+    result = code.site.with_parameters(without_idle_casts(expr))
+    code.names.update(constant_roles(result))
+    return result
 
 
 def wide_term(code: Writer) -> Expr:
@@ -55,6 +58,18 @@ def add_term(code: Writer, running: Expr, term: Expr) -> Expr:
     return accumulated(code, running, term)
 
 
+def placed(lane: Index, places: dict[int, Expr]) -> Index:
+    """`lane`, but at other places in some loops."""
+    return [places.get(loop, place) for loop, place in enumerate(lane)]
+
+
+def loaded_item(code: Writer, leaf: Expr, index: Index) -> Expr:
+    """A variable with an input's value at `index`."""
+    site, operand = code.site, leaf.value
+    value = load(site.base(operand), site.offset(operand, index), leaf.dtype)
+    return code.variable(value.cast(in_register(leaf.dtype)), name=f"{code.roles[operand]}_item")
+
+
 class Strip:
     """Operands that `loop` moves get a pointer each, which lanes share where they can. The rest are loaded once."""
 
@@ -69,41 +84,49 @@ class Strip:
         every: int = 1,
     ) -> None:
         """`held` gives the values of inputs that are loaded already. Each step goes `every` iterations on."""
-        self._code, self._expr, self._lanes, self._loop, site = code, prepared(code, expr), lanes, loop, code.site
+        site = code.site
+        self._code, self._lanes, self._loop = code, lanes, loop
+        self._expr = prepared(code, expr)
         self._pointers: dict[tuple[int, Expr], Expr] = {}
         self._fixed: dict[tuple[int, Expr], Expr] = {}
         self._held, self._every = held or {}, every
         self._inputs = [x for x in expr.find("input") if is_plain(code.nest, site.operands[x.value])]
-        self._done = code.variable(0)
+        self._done = code.variable(0, name="steps_done")
         for leaf in self._inputs:
-            for lane in () if leaf in self._held else lanes:
+            if leaf in self._held:
+                continue
+            for lane in lanes:
                 key = leaf.value, site.offset(leaf.value, lane)
                 if loop in site.operands[leaf.value].loops:
                     self._open(leaf.value, lane)
                 elif key not in self._fixed:
-                    value = load(site.base(leaf.value), key[1], leaf.dtype)
-                    self._fixed[key] = code.variable(value.cast(in_register(leaf.dtype)))
+                    self._fixed[key] = loaded_item(code, leaf, lane)
 
     def _open(self, operand: int, lane: Index) -> Expr:
-        key = operand, self._code.site.offset(operand, lane)
+        code = self._code
+        key = operand, code.site.offset(operand, lane)
         if key not in self._pointers:
-            self._pointers[key] = self._code.pointer(self._code.address(operand, lane))
+            self._pointers[key] = code.pointer(code.address(operand, lane), f"{code.roles[operand]}_at")
         return self._pointers[key]
 
     def _step(self, operand: int) -> Expr:
         return const(0) if self._loop is None else self._code.site.loop_step(operand, self._loop) * self._every
 
     def next_indices(self) -> list[Index]:
-        done = self._code.variable(self._done)
+        done = self._code.variable(self._done, name="step")
         self._code.set(self._done, done + self._every)
-        return [[at + done if loop == self._loop else at for loop, at in enumerate(lane)] for lane in self._lanes]
+        if self._loop is None:
+            return list(self._lanes)
+        return [placed(lane, {self._loop: lane[self._loop] + done}) for lane in self._lanes]
 
     def values(self, indices: Sequence[Index] | None = None) -> list[Expr]:
         """Each lane's value at the next iteration."""
-        code, site, loaded = self._code, self._code.site, dict(self._fixed)
-        for key, pointer in self._pointers.items():
-            if key[0] != site.output:
-                loaded[key] = code.take(pointer, self._step(key[0]), site.operands[key[0]].dtype)
+        code, site = self._code, self._code.site
+        loaded = dict(self._fixed)
+        for (operand, offset), pointer in self._pointers.items():
+            if operand != site.output:
+                dtype, name = site.operands[operand].dtype, f"{code.roles[operand]}_item"
+                loaded[operand, offset] = code.take(pointer, self._step(operand), dtype, name)
         values = []
         for lane, index in zip(self._lanes, indices or self.next_indices()):
             own = {x: loaded[x.value, site.offset(x.value, lane)] for x in self._inputs if x not in self._held}
@@ -137,7 +160,7 @@ class Results(Strip):
         if term is not None:
             rounds = [[with_values(x, {total(term.dtype): sum_}) for x, sum_ in zip(rounds[0], totals)]]
         flat = _products_first(code, [values[lane] for values in rounds for lane in self._stored])
-        stored = [code.variable(_for_store(value)) for value in flat]
+        stored = [code.variable(_for_store(value), name="result") for value in flat]
         for lane, value in zip(cycle(self._stored), stored):
             code.put(self.outputs[lane], self._step(code.site.output), value, dtype)
 
@@ -145,8 +168,11 @@ class Results(Strip):
 def _products_first(code: Writer, values: list[Expr]) -> list[Expr]:
     """Multiply for all of `values` in turn, since a product is not ready for the very next instruction."""
     while len(values) > 1:
-        found = [next((x for x in value.walk() if x.op == "mul" and x.dtype == INT32), None) for value in values]
-        products = {x: code.variable(c_call("tc_multiply({}, {})", *x.args)) for x in found if x is not None}
+        products = {}
+        for value in values:
+            first = next((part for part in value.find("mul") if part.dtype == INT32), None)
+            if first is not None:
+                products[first] = code.variable(c_call("tc_multiply({}, {})", *first.args), name="product")
         if not products:
             break
         values = [value.substitute(products) for value in values]
@@ -164,10 +190,11 @@ class PartialTotals:
     """The totals that a split reduction keeps between calls, in the order of the loops in `counts`."""
 
     def __init__(self, code: Writer, counts: dict[int, Expr]) -> None:
-        self._code, self._counts, site = code, counts, code.site
-        self._base = site.parameter("partial", site.area(site.call.partial))
-        self.resumes = ~site.parameter("starts", site.starts_reduction(), BOOL)
-        self._ends = site.parameter("ends", site.ends_reduction(), BOOL)
+        site = code.site
+        self._code, self._counts = code, counts
+        self._base = site.parameter("partial_totals", site.area(site.call.partial))
+        self.resumes = ~site.parameter("starts_reduction", site.starts_reduction(), BOOL)
+        self._ends = site.parameter("ends_reduction", site.ends_reduction(), BOOL)
 
     def at(self, index: Index) -> Expr:
         term, flat = self._code.nest.term, const(0)

@@ -1,6 +1,6 @@
 """Statements with what C for the cluster needs besides: pointers, arrays on the stack, and calls into tc_xpulp.h."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 
@@ -8,12 +8,13 @@ import numpy as np
 
 from tilec.ir.arithmetic import equal, minimum
 from tilec.ir.dtypes import BOOL, INT32, DType
-from tilec.ir.expr import Expr, as_expr, const, variable
+from tilec.ir.expr import Expr, as_expr, const
 from tilec.ir.graph import Nest
 from tilec.ir.statements import Assign, Code
 from tilec.ir.transfers import over_tiles
 from tilec.kernels.c_text import NOTHING, c_type, type_suffix
-from tilec.kernels.cluster.function import c_function
+from tilec.kernels.cluster.function import Locals, c_function
+from tilec.kernels.cluster.names import operand_roles
 from tilec.kernels.cluster.work_split import LONG_RUN, counted_loops
 from tilec.kernels.engines import CFunction
 from tilec.kernels.site import POINTER, Invocation, Packer, Site, load
@@ -45,14 +46,19 @@ class Writer(Code):
         super().__init__()
         assert isinstance(site.layer, Nest)
         self.site, self.nest = site, site.layer
-        self._pointers: list[Expr] = []
-        self._arrays: list[str] = []
+        self._locals = Locals(names=self.names)
+        self.name_operands()
         digits = [digit for span in site.call.ranges for digit, _ in span.terms]
         self._tiles = np.arange(max((digit.period * digit.count for digit in digits), default=1))
 
     def invocation(self, kind: str, packers: dict[int, Packer] | None = None) -> Invocation[CFunction]:
-        function = c_function(kind, self.site.kernel(self.block), self._pointers, self._arrays)
+        function = c_function(kind, self.site.kernel(self.block), self._locals)
         return Invocation(function, self.site.arguments, packers or {})
+
+    def name_operands(self, data: int | None = None) -> None:
+        """`data` is the input that the term's other inputs weigh."""
+        self.roles = operand_roles(self.nest, data)
+        self._locals.operands = {self.site.operand_name(number): role for number, role in enumerate(self.roles)}
 
     # What holds for the call's tiles.
 
@@ -65,7 +71,8 @@ class Writer(Code):
     def follows(self, operand: int, loop: int, inner: int, count: Expr) -> bool:
         """Whether a step of `loop` continues `count` steps of `inner`."""
         site = self.site
-        return self.always(equal(site.step(operand, loop), site.step(operand, inner) * count) | (site.count(loop) < 2))
+        continues = equal(site.step(operand, loop), site.step(operand, inner) * count)
+        return self.always(continues | (site.count(loop) < 2))
 
     def merged_counts(self, loops: Sequence[int]) -> dict[int, Expr]:
         """The loops that remain when each is merged into the next where every operand allows, with their counts."""
@@ -90,7 +97,8 @@ class Writer(Code):
 
     def inner_loop(self, counts: dict[int, Expr]) -> int | None:
         """The last loop, unless it is short and another is longer."""
-        return max(reversed(counts), key=lambda loop: min(self.most(counts[loop]), LONG_RUN), default=None)
+        lengths = {loop: min(self.most(count), LONG_RUN) for loop, count in counts.items()}
+        return max(reversed(lengths), key=lengths.__getitem__, default=None)
 
     def around(self, counts: dict[int, Expr], inner: int | None) -> tuple[dict[int, Expr], Expr]:
         """As parameters: the counts of the loops around `inner`, and its own."""
@@ -106,24 +114,24 @@ class Writer(Code):
     def do(self, text: str, *operands: Expr | int) -> None:
         self.add(Assign(NOTHING, c_call(text, *operands)))
 
-    def pointer(self, start: Expr) -> Expr:
-        self._pointers.append(variable(f"p{len(self._pointers)}", POINTER))
-        self.set(self._pointers[-1], start)
-        return self._pointers[-1]
+    def pointer(self, start: Expr, name: str) -> Expr:
+        pointer = self.variable(start, name=name)
+        self._locals.pointers.append(pointer)
+        return pointer
 
     def array(self, name: str, item: str, length: int) -> Expr:
         """Gives its address."""
-        self._arrays.append(f"{item} {name}[{length}];")
+        self._locals.arrays[name] = f"{item} {name}[{length}];"
         return c_call(f"(uint8_t *){name}", dtype=POINTER)
 
     def address(self, operand: int, index: Index) -> Expr:
         return moved(self.site.base(operand), self.site.offset(operand, index))
 
-    def take(self, pointer: Expr, step: Expr | int, dtype: DType) -> Expr:
+    def take(self, pointer: Expr, step: Expr | int, dtype: DType, name: str) -> Expr:
         """Load, then move the pointer on."""
         if in_register(dtype) == INT32:
-            return self.variable(c_call(f"tc_take_{type_suffix(dtype)}(&{{}}, {{}})", pointer, step))
-        value = self.variable(load(pointer, const(0), dtype))
+            return self.variable(c_call(f"tc_take_{type_suffix(dtype)}(&{{}}, {{}})", pointer, step), name=name)
+        value = self.variable(load(pointer, const(0), dtype), name=name)
         self.set(pointer, moved(pointer, step))
         return value
 
@@ -140,17 +148,19 @@ class Writer(Code):
     @contextmanager
     def until(self, place: Expr, end: Expr) -> Iterator[None]:
         """Repeat until the body has moved the variable `place` to `end`, so that the loop needs no counter."""
-        stop = self.pointer(end) if place.dtype == POINTER else self.variable(end)
+        name = f"{self.names[place].removesuffix('_at')}_stop"
+        stop = self.pointer(end, name) if place.dtype == POINTER else self.variable(end, name=name)
         with self.repeat_while(c_call("({} != {})", place, stop, dtype=BOOL)):
             yield
 
-    def digits(self, number: Expr, counts: Sequence[Expr]) -> list[Expr]:
+    def digits(self, number: Expr, counts: Sequence[Expr], names: Sequence[str]) -> list[Expr]:
         """Variables for the place that `number` has in each of some nested loops."""
         places = [self.variable(number)]
         for count in reversed(counts[1:]):
             rest = self.variable(c_call("({} / {})", places[0], count))
             self.set(places[0], places[0] - rest * count)
             places.insert(0, rest)
+        self.names.update(zip(places, names))
         return places if counts else []
 
     def count_on(self, places: Sequence[Expr], counts: Sequence[Expr]) -> None:
@@ -162,23 +172,42 @@ class Writer(Code):
                 self.count_on(places[:-1], counts[:-1])
 
     @contextmanager
-    def core_runs(self, outer: Sequence[Expr], inner: Expr) -> Iterator[tuple[list[Expr], Expr, Expr]]:
-        """Walk this core's stretch of nested loops. Gives the outer places, and the start and length of each run."""
-        everything = self.variable(prod(outer, start=inner))
-        share = self.variable(c_call("(int32_t)((uint32_t)({} + TC_CORES - 1) / TC_CORES)", everything))
-        start = self.variable(share * self.site.core)
-        left = self.variable(minimum(everything - start, share))
+    def each(self, counts: Mapping[int, Expr]) -> Iterator[dict[int, Expr]]:
+        """Nested loops over some of the layer's. Gives the place in each."""
+        with self.loops(list(counts.values()), index_names(counts)) as places:
+            yield dict(zip(counts, places))
+
+    @contextmanager
+    def core_runs(self, outer: Mapping[str, Expr], inner: Expr, unit: str) -> Iterator[tuple[list[Expr], Expr, Expr]]:
+        """Walk this core's stretch of nested loops. Gives the outer places, and the start and length of each run.
+
+        `outer` has the counts by their places' names, and `unit` is what `inner` counts.
+        """
+        counts = list(outer.values())
+        everything = self.variable(prod(counts, start=inner), name=f"all_{unit}s")
+        rounded_up = c_call("(int32_t)((uint32_t)({} + TC_CORES - 1) / TC_CORES)", everything)
+        share = self.variable(rounded_up, name=f"{unit}s_per_core")
+        start = self.variable(share * self.site.core, name=f"own_first_{unit}")
+        left = self.variable(minimum(everything - start, share), name=f"{unit}s_left")
         with self.when(left > 0):
             if not outer:
                 yield [], start, left
                 return
-            *places, first = self.digits(start, [*outer, inner])
+            *places, first = self.digits(start, [*counts, inner], [*outer, f"first_{unit}"])
             with self.repeat_while(left > 0):
-                length = self.variable(minimum(inner - first, left))
+                length = self.variable(minimum(inner - first, left), name=f"run_{unit}s")
                 self.set(left, left - length)
                 yield places, first, length
                 self.set(first, 0)
-                self.count_on(places, outer)
+                self.count_on(places, counts)
+
+
+def index_names(loops: Iterable[int]) -> list[str]:
+    return [f"loop{loop}_index" for loop in loops]
+
+
+def by_index_name(counts: Mapping[int, Expr]) -> dict[str, Expr]:
+    return dict(zip(index_names(counts), counts.values()))
 
 
 def signs(code: Writer, *operands: int) -> str:

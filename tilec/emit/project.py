@@ -13,17 +13,17 @@ import numpy as np
 
 from tilec.emit.capacity import check_cores, sample_needs_l3
 from tilec.emit.expectation import Expectation, default_tolerance, expectation
+from tilec.emit.functions import Functions
 from tilec.emit.stage_text import StagePrinter
 from tilec.ir.dtypes import FLOAT32, INT32, Array
 from tilec.ir.errors import TilecError
-from tilec.ir.expr import Expr
 from tilec.ir.graph import Port, Ports
 from tilec.ir.memories import Memory
 from tilec.ir.ports import input_arrays
-from tilec.ir.schedule import Call, Schedule
+from tilec.ir.schedule import Schedule
 from tilec.kernels.c_text import literal
 from tilec.kernels.cluster import CLUSTER_HEADERS
-from tilec.kernels.engines import CFunction, chip_method
+from tilec.kernels.engines import chip_method
 from tilec.kernels.images import image_size, write_constants
 
 _RUNTIME = Path(__file__).parent / "runtime"
@@ -52,30 +52,24 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
     graph, target = schedule.graph, schedule.target
     check_cores(target)
     calls = [call for stage in schedule.stages for call in stage.calls]
-    invocations = {id(call): (call, chip_method(call.method).code(call)) for call in calls}
+    invocations = [(call, chip_method(call.method).code(call)) for call in calls]
     headers = {path.name: path for call in calls for path in chip_method(call.method).headers}
-    kernels: dict[CFunction, str] = {}
-    for _, invocation in invocations.values():
-        kernels.setdefault(invocation.kernel, f"{invocation.kernel.kind}_{len(kernels)}")
-
-    def bind(call: Call) -> tuple[str, Sequence[Expr], bool]:
-        invocation = invocations[id(call)][1]
-        return kernels[invocation.kernel], invocation.arguments, invocation.kernel.can_fail
-
-    printer = StagePrinter(bind)
+    functions = Functions(invocations)
+    printer = StagePrinter(functions.binding)
     sequence = printer.sequence(schedule.body)
     images = {memory: np.zeros(image_size(schedule, memory), np.uint8) for memory in (Memory.WEIGHTS, Memory.L3)}
-    write_constants(schedule, invocations.values(), images)
-    checks = [
-        check for key, ports in graph.outputs.items() for check in _checks(key, ports, sample.outputs[key], sample)
-    ]
+    write_constants(schedule, invocations, images)
+    checks: list[tuple[Port, Expectation]] = []
+    for output, ports in graph.outputs.items():
+        checks += _checks(output, ports, sample.outputs[output], sample)
     samples = [array.tobytes() for _, array in input_arrays(graph, sample.inputs)]
-    offsets, sample_bytes = _joined([*samples, *(end for _, check in checks for end in (check.low, check.high))])
+    bounds = [bound for _, check in checks for bound in (check.low, check.high)]
+    offsets, sample_bytes = _joined(samples + bounds)
     facts = {
         "name": name,
         "target": target,
         "sizes": {memory.name: size for memory, size in schedule.sizes.items()},
-        "kernels": kernels,
+        "kernels": functions.definitions,
         "headers": list(headers),
         "stages": printer.stages,
         "sequence": sequence,
@@ -118,7 +112,8 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
 def _joined(parts: Sequence[bytes]) -> tuple[dict[bytes, int], bytes]:
     """Each distinct part once, at a multiple of 8 bytes, and where it lies."""
     padded = {part: part + bytes(-len(part) % 8) for part in parts}
-    return dict(zip(padded, accumulate(map(len, padded.values()), initial=0))), b"".join(padded.values())
+    offsets = accumulate(map(len, padded.values()), initial=0)
+    return dict(zip(padded, offsets)), b"".join(padded.values())
 
 
 def _checks(name: str, ports: Ports, value: Any, sample: Sample) -> Iterator[tuple[Port, Expectation]]:

@@ -1,13 +1,13 @@
 """Prints a schedule's stages as C functions."""
 
 import re
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 
 import numpy as np
 
+from tilec.emit.functions import Binding, loop_names, wrapped_call
 from tilec.ir.expr import Expr, const
 from tilec.ir.memories import PATHS, Channel, Memory
 from tilec.ir.schedule import TILE, Await, Barrier, Begin, Call, Move, Rerun, Span, Stage, Step, Wait
@@ -18,8 +18,6 @@ from tilec.kernels.engines import chip_method
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import pointer
 
-# Gives a call's function name, its arguments and whether it can fail.
-Binder = Callable[[Call], tuple[str, Sequence[Expr], bool]]
 _BARRIER = "tc_barrier();"
 
 
@@ -28,7 +26,7 @@ def indented(opening: str, lines: Sequence[str]) -> list[str]:
 
 
 class StagePrinter:
-    def __init__(self, bind: Binder) -> None:
+    def __init__(self, bind: Callable[[Call], Binding]) -> None:
         self._bind = bind
         self._bases = {Memory.L1: "l1", Memory.L2: "l2", Memory.WEIGHTS: "weights", Memory.L3: "l3"}
         self.counters: dict[Counter, int] = {}
@@ -54,7 +52,8 @@ class StagePrinter:
             return []
         flag = self._text(pointer(rerun.condition.memory, rerun.condition.address(TILE)))
         read = f"const uint8_t goes_on = *(volatile uint8_t *)({flag});"
-        return [_BARRIER if isinstance(step, Barrier) else read for step in rerun.head] + ["if (!goes_on) break;"]
+        head = [_BARRIER if isinstance(step, Barrier) else read for step in rerun.head]
+        return [*head, "if (!goes_on) break;"]
 
     def _with_locals(self, axes: Mapping[str, Span], tile: Expr, write: Callable[[], list[str]]) -> list[str]:
         """The lines of `write`, in a block that first names the tile's place and size along `axes`."""
@@ -70,7 +69,8 @@ class StagePrinter:
         lines = body = write()
         self._locals = {}
         for name, definition in reversed(definitions.items()):
-            lines = [definition, *lines] if any(re.search(rf"\b{name}\b", line) for line in lines) else lines
+            if _mentions(lines, name):
+                lines = [definition, *lines]
         return body if lines is body else ["{", *(f"    {line}" for line in lines), "}"]
 
     def _text(self, expr: Expr) -> str:
@@ -91,7 +91,9 @@ class StagePrinter:
         lines = []
         for steps, numbers in stage.parts:
             part = self._steps(stage, steps, TILE if len(numbers) > 1 else const(numbers[0]))
-            lines += indented(f"for (int32_t t = 0; t < {stage.tiles}; t++)", part) if len(numbers) > 1 else part
+            if len(numbers) > 1:
+                part = indented(f"for (int32_t t = 0; t < {stage.tiles}; t++)", part)
+            lines += part
         return lines
 
     def _steps(self, stage: Stage, steps: Sequence[Step], t: Expr) -> list[str]:
@@ -123,16 +125,16 @@ class StagePrinter:
                 return [chip_method(method).await_code]
 
     def _call(self, call: Call, t: Expr) -> list[str]:
-        name, arguments, can_fail = self._bind(call)
-        texts = [self._text(argument.substitute({TILE: t})) for argument in arguments]
-        text = f"{name}({', '.join(['core', *texts])})"
-        line = f"if ({text}) status = TC_INDEX_OUT_OF_RANGE;" if can_fail else f"{text};"
-        return textwrap.wrap(line, 104, subsequent_indent=" " * 8, break_long_words=False, break_on_hyphens=False)
+        function, arguments, can_fail = self._bind(call)
+        texts = [f"/* {name} */ {self._text(value.substitute({TILE: t}))}" for name, value in arguments.items()]
+        if can_fail:
+            return wrapped_call(f"if ({function}(", ["core", *texts], ")) status = TC_INDEX_OUT_OF_RANGE;")
+        return wrapped_call(f"{function}(", ["core", *texts], ");")
 
     def _move(self, stage: Stage, move: Move, t: Expr) -> list[str]:
         copy = transfer(move, t)
         near, far = copy.near, copy.far
-        indices = [Expr("var", near.dtype, value=f"p{depth}") for depth in range(len(copy.planes))]
+        indices = [Expr("var", near.dtype, value=f"plane{depth}") for depth in range(len(copy.planes))]
         plane = const(0)
         for index, (count, stride) in zip(indices, copy.planes):
             plane, far = plane * count + index, far + index * stride
@@ -156,6 +158,12 @@ class StagePrinter:
         return lines
 
 
+def _mentions(lines: Sequence[str], name: str) -> bool:
+    """Outside comments."""
+    code = re.sub(r"/\*.*?\*/", "", "\n".join(lines))
+    return bool(re.search(rf"\b{name}\b", code))
+
+
 def _is_the_first_cores(step: Step) -> bool:
     return step.method.is_awaited if isinstance(step, Call) else not isinstance(step, Barrier)
 
@@ -166,12 +174,10 @@ def _handle(channel: Channel) -> str:
 
 def _call_axes(call: Call) -> dict[str, Span]:
     """The call's loops, then the axes of its tiles."""
-    names = [loop.name for loop in call.layer.loops]
-    plain = len(set(names)) == len(names) and all(re.fullmatch(r"[a-z][a-z0-9]*", name) for name in names)
-    axes = {name if plain else f"loop{number}": span for number, (name, span) in enumerate(zip(names, call.ranges))}
-    return axes | {
-        f"in{n}_axis{axis}": span for n, tile in enumerate(call.inputs) for axis, span in enumerate(tile.box)
-    }
+    axes = dict(zip(loop_names(call.layer), call.ranges))
+    for number, tile in enumerate(call.inputs):
+        axes |= {f"in{number}_axis{axis}": span for axis, span in enumerate(tile.box)}
+    return axes
 
 
 def _is_one_command(stage: Stage, move: Move, copy: Transfer) -> bool:

@@ -59,12 +59,13 @@ Block: TypeAlias = tuple[Statement, ...]
 
 
 class Code:
-    """Collects statements."""
+    """Collects statements. A `name` says what a variable holds, for those who read the generated code."""
 
     def __init__(self, prefix: str = "v") -> None:
         self._open: list[list[Statement]] = [[]]
         self._prefix = prefix
         self._variables = 0
+        self.names: dict[Expr, str] = {}  # Several variables may have the same one.
 
     @property
     def block(self) -> Block:
@@ -73,19 +74,22 @@ class Code:
     def add(self, *statements: Statement) -> None:
         self._open[-1].extend(statements)
 
-    def _fresh(self, dtype: DType, lanes: int = 1) -> Expr:
+    def _fresh(self, dtype: DType, lanes: int, name: str) -> Expr:
         self._variables += 1
-        return variable(f"{self._prefix}{self._variables}", dtype, lanes)
+        fresh = variable(f"{self._prefix}{self._variables}", dtype, lanes)
+        if name:
+            self.names[fresh] = name
+        return fresh
 
-    def variable(self, value: Any, dtype: DType | None = None, lanes: int = 1) -> Expr:
+    def variable(self, value: Any, dtype: DType | None = None, lanes: int = 1, *, name: str = "") -> Expr:
         initial = as_expr(value, dtype or literal_type(value))
-        target = self._fresh(initial.dtype, max(lanes, initial.lanes))
+        target = self._fresh(initial.dtype, max(lanes, initial.lanes), name)
         self.set(target, initial)
         return target
 
-    def let(self, value: Expr) -> Expr:
+    def let(self, value: Expr, *, name: str = "") -> Expr:
         """`value` as it is now, for reading only; constants stay constants."""
-        return value if value.is_constant else self.variable(value)
+        return value if value.is_constant else self.variable(value, name=name)
 
     def set(self, target: Expr, value: Any) -> None:
         self.add(Assign(target, as_expr(value, target.dtype).cast(target.dtype)))
@@ -102,24 +106,25 @@ class Code:
         self.add(close(body))
 
     @contextmanager
-    def loop(self, stop: Any, *, start: Any = 0, step: Any = 1) -> Iterator[Expr]:
+    def loop(self, stop: Any, *, start: Any = 0, step: Any = 1, name: str = "") -> Iterator[Expr]:
         """Count from `start` up to `stop`, which is evaluated once."""
-        end = self.let(as_expr(stop))
-        counter = self._fresh(end.dtype)
+        end = self.let(as_expr(stop), name=name and f"{name}_end")
+        counter = self._fresh(end.dtype, 1, name)
         first, stride = as_expr(start, end.dtype), as_expr(step, end.dtype)
         with self._nested(lambda body: For(counter, first, end, stride, body)):
             yield counter
 
     @contextmanager
-    def loops(self, stops: Sequence[Any]) -> Iterator[list[Expr]]:
+    def loops(self, stops: Sequence[Any], names: Sequence[str] = ()) -> Iterator[list[Expr]]:
         """One loop per stop, nested."""
         if not stops:
             yield []
         elif as_expr(stops[0]).equals(1):
-            with self.loops(stops[1:]) as inner:
+            with self.loops(stops[1:], names[1:]) as inner:
                 yield [const(0, as_expr(stops[0]).dtype), *inner]
         else:
-            with self.loop(stops[0]) as outer, self.loops(stops[1:]) as inner:
+            name = names[0] if names else ""
+            with self.loop(stops[0], name=name) as outer, self.loops(stops[1:], names[1:]) as inner:
                 yield [outer, *inner]
 
     @contextmanager
@@ -139,6 +144,15 @@ class Code:
         assert isinstance(branch, If)
         with self._nested(lambda body: replace(branch, otherwise=body)):
             yield
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement of `block`, each before those inside it."""
+    for statement in block:
+        yield statement
+        for field in vars(statement).values():
+            if not isinstance(field, Expr):
+                yield from walk(field)
 
 
 def expressions(block: Block) -> Iterator[Expr]:

@@ -16,9 +16,9 @@ from tilec.kernels.c_text import c_type, type_suffix
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.product.form import CHUNK_COLUMNS, COLUMN_GROUP, Product
 from tilec.kernels.cluster.product.rows import RowBlock, Rows
-from tilec.kernels.cluster.strip import PartialTotals, Results, wide_term
+from tilec.kernels.cluster.strip import PartialTotals, Results, placed, wide_term
 from tilec.kernels.cluster.work_split import MAX_UNROLLED_CYCLES
-from tilec.kernels.cluster.writer import Index, Writer, moved, signs
+from tilec.kernels.cluster.writer import Index, Writer, by_index_name, moved, signs
 from tilec.kernels.site import Packer
 
 _SHORT_TABLE_BYTES, _COLUMNS_BESIDE_A_LONG_TABLE = 192, 16
@@ -35,17 +35,21 @@ def interleave(tile: Array, reductions: int) -> Array:
 
 class ProductKernel:
     def __init__(self, code: Writer, form: Product) -> None:
-        self._code, self._form, site = code, form, code.site
+        site = code.site
+        self._code, self._form = code, form
+        code.name_operands(form.data)
         self._rows = Rows(code, form)
         self._packed = bool(form.packs(site.largest_extents).all()) and site.can_pack(form.weights)
         self._dtype, self._weight_type = wide_term(code).dtype, site.operands[form.weights].dtype
-        self._chunk = CHUNK_COLUMNS if self._rows.stack_bytes <= _SHORT_TABLE_BYTES else _COLUMNS_BESIDE_A_LONG_TABLE
+        has_short_table = self._rows.stack_bytes <= _SHORT_TABLE_BYTES
+        self._chunk = CHUNK_COLUMNS if has_short_table else _COLUMNS_BESIDE_A_LONG_TABLE
 
     def fits_tiles(self) -> bool:
         """Whether the tiles, too, keep each column in one piece, and the scratch is there."""
         site, size = self._code.site, const(self._weight_type.itemsize)
         for loop in reversed(self._form.reductions):
-            if not self._code.always(equal(site.step(self._form.weights, loop), size) | (site.count(loop) < 2)):
+            continues = equal(site.step(self._form.weights, loop), size)
+            if not self._code.always(continues | (site.count(loop) < 2)):
                 return False
             size = size * site.count(loop)
         return self._rows.has_room
@@ -63,14 +67,14 @@ class ProductKernel:
         partial = PartialTotals(code, batch | rows | {form.column: columns}) if site.call.partial else None
         totals = code.array("totals", c_type(self._dtype), self._chunk * form.lanes)
         block = RowBlock(code, rows, form.lanes)
-        blocks = [(block.rows + 3) >> 2] if rows else []
+        blocks = {"row_block": (block.rows + 3) >> 2} if rows else {}
         self._rows.start()
-        with code.core_runs([*batch.values(), *blocks], (columns + 3) >> 2) as (places, first, groups):
+        with code.core_runs(by_index_name(batch) | blocks, (columns + 3) >> 2, "group") as (places, first, groups):
             block.move_to(dict(zip(batch, places)), places[-1] * form.lanes if rows else const(0))
             pieces = self._rows.list_pieces(block)
-            stop = code.variable(minimum((first + groups) * COLUMN_GROUP, columns))
-            with code.loop(stop, start=first * COLUMN_GROUP, step=self._chunk) as column:
-                count = code.variable(minimum(stop - column, self._chunk))
+            stop = code.variable(minimum((first + groups) * COLUMN_GROUP, columns), name="column_stop")
+            with code.loop(stop, start=first * COLUMN_GROUP, step=self._chunk, name="column") as column:
+                count = code.variable(minimum(stop - column, self._chunk), name="chunk_columns")
                 self._multiply(pieces, block.lanes[0], column, count, totals)
                 if expression_cycles(code.nest.result) <= MAX_UNROLLED_CYCLES or form.lanes == 1:
                     self._finish(block.lanes, column, count, totals, partial)
@@ -80,9 +84,9 @@ class ProductKernel:
 
     def _multiply(self, pieces: Sequence[Expr], lane: Index, column: Expr, count: Expr, totals: Expr) -> None:
         code, form, site = self._code, self._form, self._code.site
-        step = site.parameter("column_step", site.step(form.weights, form.column))
+        step = site.parameter("weights_column_step", site.step(form.weights, form.column))
         kind = signs(code, form.data, form.weights) if form.itemsize == 1 else type_suffix(self._weight_type)
-        weights = code.address(form.weights, [const(0) if n == form.column else at for n, at in enumerate(lane)])
+        weights = code.address(form.weights, placed(lane, {form.column: const(0)}))
 
         def call(shape: str, done: Expr, some: Expr) -> None:
             start, sums = moved(weights, (column + done) * step), moved(totals, done * (4 * form.lanes))
@@ -104,10 +108,10 @@ class ProductKernel:
         self, lanes: Sequence[Index], column: Expr, count: Expr, totals: Expr, partial: PartialTotals | None
     ) -> None:
         code, loop, width = self._code, self._form.column, 4 * self._form.lanes
-        results = Results(code, [[column if n == loop else at for n, at in enumerate(lane)] for lane in lanes], loop)
-        at = code.pointer(totals)
+        results = Results(code, [placed(lane, {loop: column}) for lane in lanes], loop)
+        at = code.pointer(totals, "totals_at")
         with code.until(at, moved(at, count * width)):
-            sums = [code.take(at, width // len(lanes), self._dtype) for _ in lanes]
+            sums = [code.take(at, width // len(lanes), self._dtype, "total") for _ in lanes]
             if partial is None:
                 results.write(sums)
                 return

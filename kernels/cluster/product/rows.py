@@ -16,7 +16,7 @@ from tilec.ir.dtypes import BOOL, INT32
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import padded_axes
 from tilec.kernels.cluster.product.form import Product
-from tilec.kernels.cluster.writer import Index, Writer, c_call, is_below, moved
+from tilec.kernels.cluster.writer import Index, Writer, c_call, index_names, is_below, moved
 from tilec.kernels.site import POINTER
 
 
@@ -25,24 +25,33 @@ class RowBlock:
 
     def __init__(self, code: Writer, counts: dict[int, Expr], lanes: int) -> None:
         self._code, self._counts, self._width = code, counts, lanes
-        self.rows = code.let(prod(counts.values(), start=const(1)))
+        self.rows = code.let(prod(counts.values(), start=const(1)), name="rows")
         # The row after the last block, and its place, which saves the next block a division.
-        self._next, self._next_places = code.variable(0), [code.variable(0) for _ in counts]
+        self._next = code.variable(0, name="next_row")
+        self._next_places = self._places("next", [const(0)] * len(counts))
+
+    def _places(self, whose: str, values: Sequence[Expr]) -> list[Expr]:
+        """Variables for one row's place in each loop over rows."""
+        names = index_names(self._counts)
+        return [self._code.variable(value, name=f"{whose}_{name}") for name, value in zip(names, values)]
 
     def move_to(self, batch: dict[int, Expr], start: Expr) -> None:
         code, counts = self._code, list(self._counts.values())
-        self._batch, self.used = batch, code.let(minimum(self.rows - start, self._width))
+        self._batch = batch
+        self.used = code.let(minimum(self.rows - start, self._width), name="lanes_used")
+        later = []
         if len(counts) < 2:
             self._first = [start] * len(counts)
-            later = [[code.let(minimum(start + lane, self.rows - 1))] for lane in range(1, self._width)]
+            for lane in range(1, self._width):
+                later.append([code.let(minimum(start + lane, self.rows - 1), name=f"lane{lane}_row")])
         else:
             with code.when(not_equal(start, self._next)):
-                self._remember(code.digits(start, counts))
-            self._first, later = [code.variable(place) for place in self._next_places], []
+                self._remember(code.digits(start, counts, index_names(self._counts)))
+            self._first = self._places("lane0", self._next_places)
             for lane in range(1, self._width):
                 with code.when(self.used > lane):
                     code.count_on(self._next_places, counts)
-                later.append([code.variable(place) for place in self._next_places])
+                later.append(self._places(f"lane{lane}", self._next_places))
             code.count_on(self._next_places, counts)
             code.set(self._next, start + self._width)
         self.lanes = [self._index(places) for places in (self._first, *later)]
@@ -57,22 +66,22 @@ class RowBlock:
     @contextmanager
     def each_lane(self) -> Iterator[tuple[Expr, Index]]:
         """A loop over the lanes in use."""
-        places = [self._code.variable(place) for place in self._first]
-        with self._code.loops([self.used]) as (lane,):
+        places = self._places("lane", self._first)
+        with self._code.loops([self.used], ["lane"]) as (lane,):
             yield lane, self._index(places)
             self._code.count_on(places, list(self._counts.values()))
 
 
 class Rows:
     def __init__(self, code: Writer, form: Product) -> None:
-        self._code, self._form, site = code, form, code.site
+        site = code.site
+        self._code, self._form = code, form
         self._data = site.operands[form.data]
         self._padded = {axis: self._tap(axis) for axis in padded_axes(code.nest, self._data)}
         last = form.reductions[-1]
         self._dense = code.always(equal(site.step(form.data, last), form.itemsize))
-        self._gathers = not (
-            form.in_place and self._dense and code.always(equal(site.count(last) * form.itemsize & 3, 0))
-        )
+        in_whole_words = code.always(equal(site.count(last) * form.itemsize & 3, 0))
+        self._gathers = not (form.in_place and self._dense and in_whole_words)
         extents = site.largest_extents
         self._row_bytes = int(form.row_bytes(prod(extents[loop] for loop in form.reductions))[0])
         self._segments = 1 if self._gathers else prod(code.nest.loops[loop].extent for loop in form.reductions[:-1])
@@ -88,13 +97,17 @@ class Rows:
     def _count(self, loop: int) -> Expr:
         return self._code.site.parameter(f"taps{loop}", self._code.site.count(loop))
 
+    def _counts(self, loops: Sequence[int]) -> dict[int, Expr]:
+        return {loop: self._count(loop) for loop in loops}
+
     def _run(self) -> tuple[list[int], list[int]]:
         """The reductions that number the pieces, and those within a piece, of which only the first may be padded."""
-        taps, tapped = list(self._form.reductions), {tap[0] for tap in self._padded.values() if tap}
+        taps = list(self._form.reductions)
+        padded = {tap[0] for tap in self._padded.values() if tap}
         run = [taps.pop()]
-        while (
-            taps and run[0] not in tapped and self._code.follows(self._form.data, taps[-1], run[-1], self._items(run))
-        ):
+        while taps and run[0] not in padded:
+            if not self._code.follows(self._form.data, taps[-1], run[-1], self._items(run)):
+                break
             run.insert(0, taps.pop())
         return taps, run
 
@@ -106,7 +119,7 @@ class Rows:
 
     def _fill_word(self) -> Expr:
         word = np.full(4 // self._form.itemsize, self._data.fill, self._data.dtype).view(INT32)
-        return self._code.site.parameter("fill", int(word[0]))
+        return self._code.site.parameter("padding_word", int(word[0]))
 
     def _words(self, name: str, loops: Sequence[int]) -> Expr:
         return self._code.site.parameter(name, (self._items(loops) * self._form.itemsize + 3) >> 2)
@@ -132,18 +145,18 @@ class Rows:
         code = self._code
         if self._gathers:
             with block.each_lane() as (lane, index):
-                self._gather(index, code.pointer(moved(self._buffer, lane * self._row_room())))
+                self._gather(index, code.pointer(moved(self._buffer, lane * self._row_room()), "gathered_row"))
             for number in range(self._form.lanes):
-                code.do(
-                    "table[{}] = {}", number, moved(self._buffer, minimum(block.used - 1, number) * self._row_room())
-                )
+                row = moved(self._buffer, minimum(block.used - 1, number) * self._row_room())
+                code.do("table[{}] = {}", number, row)
             return const(1), self._words("words", self._form.reductions)
-        starts = [code.pointer(code.address(self._form.data, lane)) for lane in block.lanes]
+        starts = [code.pointer(code.address(self._form.data, lane), "row_start") for lane in block.lanes]
         if not self._padded:
             return self._list(starts, None)
         positions = [self._positions(lane) for lane in block.lanes]
         with code.when(reduce(and_, map(self._is_whole, positions))):
-            pieces, words = map(code.variable, self._list(starts, None))
+            pieces, words = self._list(starts, None)
+            pieces, words = code.variable(pieces, name="row_pieces"), code.variable(words, name="piece_words")
         with code.otherwise():
             for target, value in zip((pieces, words), self._list(starts, positions)):
                 code.set(target, value)
@@ -155,7 +168,8 @@ class Rows:
         for axis in self._padded:
             first = site.parameter(f"first{axis}", site.first_position(self._form.data, axis))
             terms = self._data.accesses[axis].terms
-            positions[axis] = self._code.variable(sum((lane[loop] * factor for loop, factor in terms), first))
+            position = sum((lane[loop] * factor for loop, factor in terms), first)
+            positions[axis] = self._code.variable(position, name=f"axis{axis}_position")
         return positions
 
     def _extent(self, axis: int) -> Expr:
@@ -171,12 +185,13 @@ class Rows:
 
     def _list(self, starts: Sequence[Expr], positions: Sequence[dict[int, Expr]] | None) -> tuple[Expr, Expr]:
         """With `positions`, each piece is checked."""
-        code, site, name = self._code, self._code.site, "" if positions is None else "edge_"
+        code, site = self._code, self._code.site
+        name = "" if positions is None else "edge_"
         taps, run = self._run() if positions is None else self._edge_run()
-        entry = code.variable(0)
-        with code.loops([self._count(loop) for loop in taps]) as places:
-            index = code.index(dict(zip(taps, places)))
-            offset = code.let(site.offset(self._form.data, index))
+        entry = code.variable(0, name="entry")
+        with code.each(self._counts(taps)) as places:
+            index = code.index(places)
+            offset = code.let(site.offset(self._form.data, index), name="piece_offset")
             for lane, start in enumerate(starts):
                 piece = moved(start, offset)
                 if positions is not None:
@@ -195,7 +210,7 @@ class Rows:
 
     def _gather(self, lane: Index, row: Expr) -> None:
         code, form = self._code, self._form
-        start = code.pointer(code.address(form.data, lane))
+        start = code.pointer(code.address(form.data, lane), "row_start")
         if not self._padded:
             self._copy_whole(start, row)
         else:
@@ -206,7 +221,8 @@ class Rows:
                 code.do("tc_fill_words({}, {}, {})", row, self._fill_word(), self._words("words", form.reductions))
                 self._copy_inside(start, row, positions)
         if form.itemsize == 1:
-            code.do("tc_clear_bytes4({})", moved(row, code.site.parameter("depth", self._items(form.reductions))))
+            depth = code.site.parameter("row_items", self._items(form.reductions))
+            code.do("tc_clear_bytes4({})", moved(row, depth))
 
     def _copy(self, to: Expr, source: Expr, items: Expr) -> None:
         site, form = self._code.site, self._form
@@ -216,11 +232,11 @@ class Rows:
     def _copy_whole(self, start: Expr, row: Expr) -> None:
         code, form = self._code, self._form
         taps, run = self._run()
-        items, to = self._items(run), code.pointer(row)
+        items, to = self._items(run), code.pointer(row, "gathered_at")
         if not (items.is_constant and items.value * form.itemsize <= 12):  # The runtime unrolls so short a copy.
-            items = code.site.parameter("run", items)
-        with code.loops([self._count(loop) for loop in taps]) as places:
-            source = moved(start, code.site.offset(form.data, code.index(dict(zip(taps, places)))))
+            items = code.site.parameter("run_items", items)
+        with code.each(self._counts(taps)) as places:
+            source = moved(start, code.site.offset(form.data, code.index(places)))
             if self._dense:
                 code.do("tc_copy_run({}, {}, {})", to, source, items * form.itemsize)
             else:
@@ -237,14 +253,18 @@ class Rows:
                 some = some & is_below(positions[axis], self._extent(axis))
                 continue
             loop, dilation = tap
-            low = code.variable(maximum((dilation - 1 - positions[axis]) / dilation, 0))
+            low = code.variable(
+                maximum((dilation - 1 - positions[axis]) / dilation, 0), name=f"loop{loop}_first_inside"
+            )
             high = (self._extent(axis) + (dilation - 1) - positions[axis]) / dilation
-            ranges[loop] = low, code.variable(minimum(high, self._count(loop)))
-            some = some & (low < ranges[loop][1])
+            high = code.variable(minimum(high, self._count(loop)), name=f"loop{loop}_end_inside")
+            ranges[loop] = low, high
+            some = some & (low < high)
         inner = code.site.parameter("inner_items", self._items(run[1:])) if run[1:] else const(1)
         low, high = ranges[run[0]]
-        with code.when(some), code.loops([ranges[loop][1] - ranges[loop][0] for loop in taps]) as steps:
-            places = {loop: step + ranges[loop][0] for loop, step in zip(taps, steps)} | {run[0]: low}
+        lengths = {loop: ranges[loop][1] - ranges[loop][0] for loop in taps}
+        with code.when(some), code.each(lengths) as steps:
+            places = {loop: step + ranges[loop][0] for loop, step in steps.items()} | {run[0]: low}
             flat = const(0)
             for loop, place in places.items():
                 flat = flat * self._count(loop) + place

@@ -13,9 +13,9 @@ from tilec.ir.dtypes import BOOL
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import input_value, is_plain, padded_axes, parallel_loops
 from tilec.kernels.c_text import c_type
-from tilec.kernels.cluster.strip import Results, add_term, first_total, prepared, wide_term, with_values
+from tilec.kernels.cluster.strip import Results, add_term, first_total, loaded_item, prepared, wide_term, with_values
 from tilec.kernels.cluster.window.form import Window, WindowAxis
-from tilec.kernels.cluster.writer import Index, Writer, c_call, in_register, is_below, moved, signs
+from tilec.kernels.cluster.writer import Index, Writer, by_index_name, c_call, in_register, is_below, moved, signs
 from tilec.kernels.generic import fill_value
 from tilec.kernels.site import load
 
@@ -26,14 +26,14 @@ class _PackedWindow:
     def __init__(self, code: Writer, form: Window, taps: list[list[dict[Expr, Expr]]]) -> None:
         self._code, self._form = code, form
         self._signs = signs(code, form.data, next(iter(taps[0][0])).value)
-        self._weights = [self._new_row() for _ in taps]
+        self._weights = [self._new_row(f"weights_row{row}") for row in range(len(taps))]
         for words, row in zip(self._weights, taps):
             for place, tap in enumerate(row, -len(row)):
                 self._shift_in([words[place // 4]], *tap.values())
-        self._rows = [self._new_row() for _ in range(len(taps) + form.lines - 1)]
+        self._rows = [self._new_row(f"window_row{row}") for row in range(len(taps) + form.lines - 1)]
 
-    def _new_row(self) -> list[Expr]:
-        return [self._code.variable(0) for _ in range(self._form.row_registers)]
+    def _new_row(self, name: str) -> list[Expr]:
+        return [self._code.variable(0, name=name) for _ in range(self._form.row_registers)]
 
     def _shift_in(self, words: Sequence[Expr], byte: Expr) -> None:
         for word, following in zip(words, [*words[1:], byte]):
@@ -44,12 +44,13 @@ class _PackedWindow:
             self._shift_in(words, byte)
 
     def totals(self) -> list[Expr]:
-        totals = []
+        code, totals = self._code, []
         for line in range(self._form.lines):
             first, *rest = zip(chain(*self._rows[line:]), chain(*self._weights))
-            totals.append(self._code.variable(c_call(f"tc_dot4_{self._signs}({{}}, {{}})", *first)))
+            total = code.variable(c_call(f"tc_dot4_{self._signs}({{}}, {{}})", *first), name="total")
             for pair in rest:
-                self._code.set(totals[-1], c_call(f"tc_add_dot4_{self._signs}({{}}, {{}}, {{}})", totals[-1], *pair))
+                code.set(total, c_call(f"tc_add_dot4_{self._signs}({{}}, {{}}, {{}})", total, *pair))
+            totals.append(total)
         return totals
 
 
@@ -58,7 +59,7 @@ class _RunningTotals:
         self._code, self._form, self._taps = code, form, taps
         self._data = input_value(form.data, code.site.operands[form.data].dtype)
         self._term = prepared(code, wide_term(code))
-        self._running = [code.variable(first_total(code)) for _ in range(form.along.taps)]  # By the last tap added.
+        self._running = [code.variable(first_total(code), name=f"total_to_tap{tap}") for tap in range(form.along.taps)]
 
     def push(self, column: Sequence[Expr], place: int) -> None:
         """`place` counts from the start of the first window that is still open."""
@@ -74,6 +75,7 @@ class _RunningTotals:
 
 def write_window(code: Writer, form: Window) -> None:
     site, across, x = code.site, form.across, code.site.operands[form.data]
+    code.name_operands(form.data)
     moving = [axis.loop for axis in (form.along, across) if axis]
     others = [loop for loop in parallel_loops(code.nest) if loop not in moving and not site.count(loop).equals(1)]
     outer = code.count_parameters({loop: site.count(loop) for loop in others})
@@ -81,23 +83,21 @@ def write_window(code: Writer, form: Window) -> None:
     padding = code.array("padding", c_type(x.dtype), 1) if padded_axes(code.nest, x) else None
     if padding is not None:
         code.set(load(padding, const(0), x.dtype), fill_value(site, form.data))
-    with code.core_runs(list(outer.values()), (lines + (form.lines - 1)) >> (form.lines - 1)) as (
-        places,
-        first,
-        length,
-    ):
+    bands = (lines + (form.lines - 1)) >> (form.lines - 1)  # A band is the one or two lines that are done together.
+    with code.core_runs(by_index_name(outer), bands, "band") as (places, first, length):
         own, dilation = dict(zip(outer, places)), form.along.dilation
         channel = code.index(own)
-        window = (_PackedWindow if form.packed else _RunningTotals)(code, form, _weights(code, form, channel))
+        taps = _weights(code, form, channel)
+        window = _PackedWindow(code, form, taps) if form.packed else _RunningTotals(code, form, taps)
         held = {
-            leaf: _loaded(code, leaf, channel)
+            leaf: loaded_item(code, leaf, channel)
             for leaf in code.nest.result.find("input")
             if is_plain(code.nest, site.operands[leaf.value]) and site.operands[leaf.value].loops.isdisjoint(moving)
         }
         phases = minimum(_length(code, form), dilation) if dilation > 1 else 1
         with (
-            code.loop((first + length) * form.lines, start=first * form.lines, step=form.lines) as line,
-            code.loops([phases]) as (phase,),
+            code.loop((first + length) * form.lines, start=first * form.lines, step=form.lines, name="line") as line,
+            code.loops([phases], ["phase"]) as (phase,),
         ):
             spots = [{across.loop: spot} if across else {} for spot in (line, minimum(line + 1, lines - 1))]
             lanes = [code.index(own, {form.along.loop: phase}, spot) for spot in spots[: form.lines]]
@@ -107,12 +107,7 @@ def write_window(code: Writer, form: Window) -> None:
 
 
 def _length(code: Writer, form: Window) -> Expr:
-    return code.site.parameter("length", code.site.count(form.along.loop))
-
-
-def _loaded(code: Writer, leaf: Expr, index: Index) -> Expr:
-    value = load(code.site.base(leaf.value), code.site.offset(leaf.value, index), leaf.dtype)
-    return code.variable(value.cast(in_register(leaf.dtype)))
+    return code.site.parameter("line_length", code.site.count(form.along.loop))
 
 
 def _weights(code: Writer, form: Window, channel: Index) -> list[list[dict[Expr, Expr]]]:
@@ -125,7 +120,7 @@ def _weights(code: Writer, form: Window, channel: Index) -> list[list[dict[Expr,
         index[form.along.tap] = const(column)
         if form.across:
             index[form.across.tap] = const(row)
-        taps[row].append({leaf: _loaded(code, leaf, index) for leaf in leaves})
+        taps[row].append({leaf: loaded_item(code, leaf, index) for leaf in leaves})
     return taps
 
 
@@ -133,32 +128,36 @@ def _bounds(code: Writer, form: Window, axis: WindowAxis, name: str) -> tuple[Ex
     """The call's first position on an axis of the data, and that axis's extent."""
     site = code.site
     first = site.parameter(f"first_{name}", site.first_position(form.data, axis.axis))
-    return first, site.parameter(f"{name}s", site.operands[form.data].view.shape[axis.axis])
+    return first, site.parameter(f"data_{name}s", site.operands[form.data].view.shape[axis.axis])
 
 
 def _rows(code: Writer, form: Window, lane: Index, has_pair: Expr, padding: Expr | None) -> list[tuple[Expr, Expr]]:
     """For each row of inputs, a pointer to its first item inside the tensor, and its step. Padding does not move."""
     site, across = code.site, form.across
-    step = site.parameter("column_step", site.step(form.data, form.along.tap))
+    step = site.parameter("data_column_step", site.step(form.data, form.along.tap))
     start = code.address(form.data, lane)
     if padding is not None:
-        outside, dilation = -_bounds(code, form, form.along, "column")[0] - lane[form.along.loop], form.along.dilation
+        first_column, _ = _bounds(code, form, form.along, "column")
+        outside, dilation = -first_column - lane[form.along.loop], form.along.dilation
         start = moved(start, maximum((outside + (dilation - 1)) / dilation, 0) * step)
     if not across:
-        return [(code.pointer(start), step)]
-    row_step, rows = site.parameter("row_step", site.step(form.data, across.tap)), []
+        return [(code.pointer(start, "data_at"), step)]
+    row_step = site.parameter("data_row_step", site.step(form.data, across.tap))
+    rows = []
     for row in range(across.taps + form.lines - 1):
         at, is_extra = moved(start, row_step * row), row == across.taps
         if padding is None or not _may_be_padding(code, form, across, row):
             # Without a second line, any row that exists will do for it.
-            rows.append((code.pointer(moved(at, where(has_pair, 0, -row_step)) if is_extra else at), step))
+            at = moved(at, where(has_pair, 0, -row_step)) if is_extra else at
+            rows.append((code.pointer(at, f"row{row}_at"), step))
             continue
         first, extent = _bounds(code, form, across, "row")
         inside = is_below(first + lane[across.loop] * across.stride + row * across.dilation, extent)
-        rows.append((code.pointer(at), code.variable(step)))
+        pointer, own_step = code.pointer(at, f"row{row}_at"), code.variable(step, name=f"row{row}_step")
         with code.when(c_call("tc_rarely({})", ~(inside & has_pair if is_extra else inside), dtype=BOOL)):
-            code.set(rows[-1][0], padding)
-            code.set(rows[-1][1], 0)
+            code.set(pointer, padding)
+            code.set(own_step, 0)
+        rows.append((pointer, own_step))
     return rows
 
 
@@ -180,24 +179,24 @@ def _slide(
 ) -> None:
     along, dtype = form.along, code.site.operands[form.data].dtype
     first, extent = (const(0), const(0)) if padding is None else _bounds(code, form, along, "column")
-    position = code.variable(first + phase)
+    position = code.variable(first + phase, name="column")
 
     def push(place: int) -> None:
         if padding is None:
-            window.push([code.take(*row, dtype) for row in rows], place)
+            window.push([code.take(*row, dtype, "data_item") for row in rows], place)
         else:
             with code.when(c_call("tc_rarely({})", ~is_below(position, extent), dtype=BOOL)):
-                fill = code.variable(load(padding, const(0), dtype).cast(in_register(dtype)))
-                column = [code.variable(fill) for _ in rows]
+                fill = code.variable(load(padding, const(0), dtype).cast(in_register(dtype)), name="padding_item")
+                column = [code.variable(fill, name="column_item") for _ in rows]
             with code.otherwise():
                 for item, row in zip(column, rows):
-                    code.set(item, code.take(*row, dtype))
+                    code.set(item, code.take(*row, dtype, "data_item"))
             window.push(column, place)
         code.set(position, position + along.dilation)
 
     opening = along.taps - along.stride
     if form.packed and opening > 2:  # The place makes no difference to these, and a loop is shorter.
-        with code.loop(opening):
+        with code.loop(opening, name="opening_tap"):
             push(0)
     else:
         for place in range(opening):
