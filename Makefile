@@ -1,11 +1,14 @@
-# make demo    installs tilec into .venv, then plans and runs a built-in model
-# make test    also installs the test tools, then lints, type-checks and tests
-# make lowest  plans, runs and emits a built-in model on the oldest libraries that pyproject.toml allows
+# make demo       installs tilec into .venv, then plans and runs a built-in model
+# make test       also installs the test tools, then lints, type-checks and tests
+# make quick      the tests that take two minutes together
+# make simulated  the tests that need GVSoC, on PATH or in GVSOC
+# make lowest     plans, runs and emits a built-in model on the oldest libraries that pyproject.toml allows
 PYTHON ?= python3
 BIN := .venv/bin
+GVSOC ?= gvsoc
 LOWEST := .venv-lowest
 
-.PHONY: demo test lint lowest
+.PHONY: demo test quick simulated lint lowest
 
 demo: .venv/installed
 	$(BIN)/tilec plan demo:resnet8 --l1 64k
@@ -13,6 +16,13 @@ demo: .venv/installed
 
 test: lint
 	$(BIN)/pytest -n auto --dist worksteal
+
+quick: .venv/installed-dev
+	$(BIN)/pytest -n auto --dist worksteal -m quick
+
+simulated: .venv/installed-dev
+	@command -v $(GVSOC) > /dev/null || { echo "$(GVSOC) was not found; see docs/firmware.md" >&2; exit 1; }
+	GVSOC=$(GVSOC) $(BIN)/pytest -n auto --dist worksteal -m simulated
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from ortools.sat.python import cp_model
 
 
-def solve(model: cp_model.CpModel, seconds: float, *, optimising: bool = True, gap: float = 0) -> cp_model.CpSolver | None:
+def solve(
+    model: cp_model.CpModel, seconds: float, *, optimising: bool = True, gap: float = 0
+) -> cp_model.CpSolver | None:
     """The best solution within `seconds` of deterministic time, or one within `gap` of the best.
 
     If `optimising`, None proves that there is none.

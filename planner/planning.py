@@ -2,7 +2,7 @@
 
     order the layers -> list options -> solve -> place the blocks -> write the stages
 
-It first tries with everything in L2, and then with L3. If the blocks of a choice leave gaps that overflow a memory, it
+It first tries with everything in L2, and with L3 if L2 is short. If the blocks of a choice leave gaps that overflow a memory, it
 solves again with less room.
 """
 
@@ -27,6 +27,7 @@ from tilec.planner.stages import write_schedule
 from tilec.planner.timeline import Timeline
 
 MEMORY_ALLOWANCE = 0.25  # How much slower than the fastest plan `--objective memory` may be.
+_LEAST_L3_GAIN = 0.02  # For less, a model that fits L2 is not made to need an external memory.
 _PLACEMENT_SECONDS = 0.02  # Of deterministic time, for each repair.
 _PLACEMENT_ATTEMPTS = 12
 
@@ -88,9 +89,8 @@ class _Planner:
         if settings.l2_bytes is None:
             return self._least_l2()
         if planned := self._attempt(settings.l2_bytes, Spill()):
-            return planned
-        for share in (4, 2, 1) if settings.l3_bytes != 0 else ():
-            staging = settings.l2_bytes // share if share < 4 else min(settings.l2_bytes // 4, 2 * self._l1_bytes)
+            return self._faster_with_l3(planned, settings.l2_bytes) or planned
+        for staging in self._staging_sizes(settings.l2_bytes):
             if planned := self._with_l3(settings.l2_bytes, staging):
                 return planned
         least = self._least_l2()
@@ -103,6 +103,29 @@ class _Planner:
             "l2",
             needed,
         )
+
+    def _staging_sizes(self, l2_bytes: int) -> list[int]:
+        """How much of L2 to keep free for tiles on their way from L3, in successive tries."""
+        return [min(l2_bytes // 4, 2 * self._l1_bytes), l2_bytes // 2, l2_bytes] if self._settings.l3_bytes != 0 else []
+
+    def _faster_with_l3(self, planned: Planned, l2_bytes: int) -> Planned | None:
+        """A model that only just fits L2 may pay more for that, in recomputed halos, than L3 would cost it."""
+        timeline, settings = self._timeline, self._settings
+        arena = l2_bytes - planned.schedule.sizes[Memory.WEIGHTS]
+        is_short = timeline.live_bytes(list(timeline.lifetimes)).max() > arena
+        if not (is_short and settings.objective == "cycles" and settings.l3_bytes):
+            return None
+        to_beat = (1 - _LEAST_L3_GAIN) * self._cycles(planned.choice)
+        unlimited = self._choose(Room(self._l1_bytes, MAX_MEMORY_BYTES, arena), None)
+        if unlimited is None or self._cycles(unlimited) >= to_beat:
+            return None
+        staging = self._staging_sizes(l2_bytes)[0]
+        other = self._attempt(l2_bytes, spill_for(timeline, l2_bytes, staging), staging)
+        fits = other is not None and other.schedule.sizes[Memory.L3] <= settings.l3_bytes
+        return other if other and fits and self._cycles(other.choice) < to_beat else None
+
+    def _cycles(self, choice: Choice) -> int:
+        return sum(cycles * self._timeline.runs[x.group.last] for x, cycles in zip(choice.options, choice.cycles))
 
     def _with_l3(self, l2_bytes: int, staging_bytes: int) -> Planned | None:
         """The best plan, if L3 holds that; else the one that needs least of L3."""

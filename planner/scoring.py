@@ -70,6 +70,18 @@ class Cost:
         return self.traffic_bytes if objective == "traffic" else self.cycles
 
 
+@dataclass(frozen=True)
+class _Staging:
+    """Of a group's operands in L3."""
+
+    l2_bytes: Array
+    traffic_bytes: Array
+    edge_cycles: Array  # Before and after the work.
+    middle_cycles: Array  # Beside it.
+    issue_cycles: Array  # What those take of the first core.
+    tiles: Array  # In L2.
+
+
 def l2_tile_sizes(sizes: Array, counts: Array, style: Style) -> Array:
     place, factor = style.cut
     wider = sizes.copy()
@@ -131,13 +143,14 @@ class Scorer:
         costs = self._latest[plain]
         if not style.in_l3:
             return costs
-        l2_bytes, traffic, ends, rest, blocks = self._l3_costs(style)
+        l3 = self._l3_costs(style)
         return replace(
             costs,
-            l2_bytes=l2_bytes,
-            traffic_bytes=costs.traffic_bytes + traffic,
-            cycles=ends + np.maximum(costs.cycles, rest + costs.cycles / blocks),
-            dma_cycles=np.maximum(costs.dma_cycles, ends + rest),
+            l2_bytes=l3.l2_bytes,
+            traffic_bytes=costs.traffic_bytes + l3.traffic_bytes,
+            cycles=l3.edge_cycles
+            + np.maximum(costs.cycles + l3.issue_cycles, l3.middle_cycles + costs.cycles / l3.tiles),
+            dma_cycles=np.maximum(costs.dma_cycles, l3.edge_cycles + l3.middle_cycles),
         )
 
     def _cluster_costs(self, style: Style) -> Costs:
@@ -185,8 +198,7 @@ class Scorer:
             return prod(loop.extent for loop in root.loops)
         return 2 * self.group.streams[number].view.size
 
-    def _l3_costs(self, style: Style) -> tuple[Array, Array, Array, Array, Array]:
-        """L2 bytes, L3 traffic, cycles before and after the work, cycles beside it, and the number of L2 tiles."""
+    def _l3_costs(self, style: Style) -> _Staging:
         inner = self.footprints
         if (style.order, style.cut) not in self._staging:
             extents = [loop.extent for loop in self.group.loops]
@@ -196,7 +208,7 @@ class Scorer:
             )
         outer, transfers = self._staging[style.order, style.cut]
         zeros: Array = inner.ones * 0
-        l2_bytes = traffic = ends = rest = zeros
+        l2_bytes = traffic = ends = rest = issue = zeros
         for number in style.in_l3:
             stream = self.group.streams[number]
             if number not in transfers:
@@ -205,10 +217,11 @@ class Scorer:
             l2_bytes = l2_bytes + self._aligned(transfer.full_bytes) * np.minimum(blocks, 2)
             traffic = traffic + blocks * transfer.mean_bytes
             ends, rest = ends + transfer.cycles, rest + (blocks - 1) * transfer.cycles
+            issue = issue + (blocks - 1) * transfer.issue_cycles
         directions = len({self.group.streams[number].inbound for number in style.in_l3})
         latency = self._l3_link.latency_cycles
         ends, rest = ends + directions * latency, rest + (rest > 0) * (outer.tiles - 1) * latency
         place, factor = style.cut
         if factor > 1:  # L2 tiles hold whole numbers of L1 tiles.
             l2_bytes = np.where(inner.counts[style.order[place]] % factor, IMPOSSIBLE_BYTES, l2_bytes)
-        return l2_bytes, traffic, ends, rest, outer.tiles
+        return _Staging(l2_bytes, traffic, ends, rest, issue, outer.tiles)

@@ -8,9 +8,9 @@ import numpy as np
 
 import tilec
 from tests.models import model, two_convs
-from tilec.ir.schedule import Barrier, Call, Digit, Move, Rerun, Span, Stage, Tile, Trigger, Wait
+from tilec.ir.schedule import Barrier, Begin, Call, Digit, Move, Rerun, Span, Stage, Tile, Trigger, Wait
 
-PARTS = Stage | Rerun | Move | Wait | Barrier | Call | Tile | Span | Digit | Trigger
+PARTS = Stage | Rerun | Begin | Move | Wait | Barrier | Call | Tile | Span | Digit | Trigger
 
 
 def _concat():
@@ -143,7 +143,9 @@ class Mutator:
         if kind is None:
             return replace(self._schedule, body=self._rearranged(self._schedule.body)), "the stages"
         part = self._pick([part for part in self._parts if type(part) is kind])
-        name = self._pick([f.name for f in fields(part) if f.name not in ("name", "layer", "buffer", "counter")])
+        name = self._pick(
+            [f.name for f in fields(part) if f.name not in ("name", "method", "layer", "buffer", "counter")]
+        )
         same = self._pick([lambda old: old is part, lambda old: old == part])
         values = []
 
@@ -173,7 +175,7 @@ class Mutator:
             place = self._random.integers(len(value))
             pair = value[place][0], self._other(name, value[place][1])
             return (*value[:place], pair, *value[place + 1 :])
-        if name in ("body", "prologue", "epilogue"):
+        if name in ("head", "body", "prologue", "epilogue"):
             return self._rearranged(value)
         place = self._random.integers(len(value))
         return (*value[:place], self._other(name, value[place]), *value[place + 1 :])

@@ -11,13 +11,13 @@ from tests.models import model
 from tests.schedules import PLANS, Mutator, changed, parts_of, plan_of, with_part, without_part
 from tilec.host.executor import Executor
 from tilec.ir.errors import ScheduleError
-from tilec.ir.memories import Memory
-from tilec.ir.schedule import Barrier, Call, Digit, Move, Rerun, Span, Tile, Trigger, Wait
+from tilec.ir.memories import Channel, Memory
+from tilec.ir.schedule import Barrier, Begin, Call, Digit, Move, ReadFlag, Rerun, Span, Tile, Trigger, Wait
 from tilec.planner.groups import fused_groups, single
 from tilec.planner.options import Catalogue, Option
 from tilec.planner.planning import placed
 from tilec.planner.solver import Choice
-from tilec.validate import validate
+from tilec.validate import clock, validate
 
 MUTANTS = int(os.environ.get("TILEC_MUTATIONS", "120"))
 
@@ -351,3 +351,67 @@ def test_a_state_may_be_replaced_tile_by_tile_without_a_halo():
     plan, schedule = fused_loop_body("a = Conv (h, w1) g = Conv (a, w2)", w1=(4, 1, 1, 1), w2=(1, 4, 1, 1))
     validate(schedule, None, None, None)
     assert schedule.stages[1].tiles > 1 and same_outputs(plan, schedule)
+
+
+# Methods, batches and flags.
+
+
+def test_scratch_one_word_too_small():
+    plan = tilec.plan(model("(float[1,3,12,12] x) => (y) { y = Conv (x, w) }", w=(8, 3, 5, 5)))
+    (call,) = (call for call in parts_of(plan.schedule.body, Call) if call.scratch)
+    box = (Span.whole(call.scratch.slot_bytes - 4),)
+    refused(with_part(plan.schedule, call.scratch, box=box, slot_bytes=box[0].ceiling), "conv1 has too little scratch")
+    refused(with_part(plan.schedule, call, scratch=None), "conv1 has too little scratch")
+
+
+def test_a_method_that_declines_its_tiles():
+    proto = model("(float[1,4,12,12] x) => (y) { y = Conv <group = 4> (x, w) }", w=(4, 1, 3, 3))
+    plan = tilec.plan(proto, tile="conv1:kh=1")
+    (call,) = (call for call in parts_of(plan.schedule.body, Call) if call.partial)
+    window, _ = plan.request.settings.engines[-1].offers(call.layer)
+    refused(with_part(plan.schedule, call, method=window), "window declines conv1: its tiles split the window")
+
+
+def test_a_dropped_begin(plan):
+    refused(without(plan, Begin), "outside a batch of its channel")
+
+
+def test_a_load_that_joins_the_prefetch():
+    schedule = plan_of("prefetch").schedule
+    stage = next(stage for stage in schedule.stages if any(getattr(x, "for_next_stage", 0) for x in stage.body))
+    begin = next(step for step in stage.body if isinstance(step, Begin) and step.channel == Channel.PREFETCH)
+    opened, *loads = stage.prologue
+    body = tuple(step for step in stage.body if step is not begin)
+    refused(
+        with_part(schedule, stage, prologue=(opened, replace(begin, trigger=Trigger()), *loads), body=body), "batch"
+    )
+
+
+@pytest.mark.parametrize("head", [(ReadFlag(), Barrier()), (Barrier(), ReadFlag()), ()])
+def test_a_flag_that_is_not_read_between_barriers(head):
+    schedule = plan_of("branch").schedule
+    refused(with_part(schedule, parts_of(schedule.body, Rerun)[0], head=head), "between two barriers")
+
+
+@pytest.mark.parametrize("buffering", ["single", "double"])
+def test_a_stage_counted_in_short_gets_the_verdict_of_the_whole(buffering, monkeypatch):
+    text = "(float[22,26] x) => (y) { y = MatMul (x, w) }"
+    plan = tilec.plan(model(text, w=(26, 21)), l1=200, l2=1200, buffering=buffering, tile="matmul1:m=2,n=1,k=2")
+    mutator, verdicts = Mutator(plan.schedule, 0), []
+
+    def is_valid(schedule, most_whole_tiles):
+        monkeypatch.setattr(clock, "MOST_WHOLE_TILES", most_whole_tiles)
+        try:
+            validate(schedule, None, None, None)
+        except ScheduleError:
+            return False
+        return True
+
+    assert is_valid(plan.schedule, 0) and plan.summary()["l3_bytes"]
+    (stage,) = plan.schedule.stages
+    assert clock.clock_of(stage).period(stage.tiles) < stage.tiles / 3
+    for _ in range(4 * MUTANTS):
+        mutant, change = mutator.mutant()
+        verdicts.append(is_valid(mutant, 2**30))
+        assert is_valid(mutant, 0) == verdicts[-1], change
+    assert any(verdicts) and not all(verdicts)
