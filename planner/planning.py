@@ -2,8 +2,8 @@
 
     order the layers -> list options -> solve -> place the blocks -> write the stages
 
-It first tries with everything in L2, and with L3 if L2 is short. If the blocks of a choice leave gaps that overflow a memory, it
-solves again with less room.
+It first tries with everything in L2, and with L3 if L2 is short. If the blocks of a choice leave gaps that overflow a
+memory, it solves again with less room.
 """
 
 from dataclasses import dataclass, replace

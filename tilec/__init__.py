@@ -13,12 +13,13 @@ if TYPE_CHECKING:
     from tilec.api import Plan, load_plan, plan
     from tilec.frontend.registry import op
     from tilec.frontend.tensor import Tensor
-    from tilec.ir.errors import FitError, IndexRangeError, ModelError, TilecError
+    from tilec.ir.errors import FitError, IndexRangeError, ModelError, OperatorCrashError, TilecError
 
 __all__ = [
     "FitError",
     "IndexRangeError",
     "ModelError",
+    "OperatorCrashError",
     "Plan",
     "Tensor",
     "TilecError",
@@ -35,7 +36,7 @@ _HOMES = {
     "Plan": "api",
     "op": "frontend.registry",
     "Tensor": "frontend.tensor",
-    **dict.fromkeys(("FitError", "IndexRangeError", "ModelError", "TilecError"), "ir.errors"),
+    **dict.fromkeys(("FitError", "IndexRangeError", "ModelError", "OperatorCrashError", "TilecError"), "ir.errors"),
 }
 
 

@@ -15,7 +15,7 @@ import tilec.ops  # `survey` looks operators up before any plan is made.
 from tilec.frontend.model_inputs import input_names
 from tilec.frontend.protos import tensor_array
 from tilec.frontend.survey import refuse_unsupported, survey
-from tilec.ir.errors import TilecError
+from tilec.ir.errors import ModelError, TilecError
 
 _MAX_PLANS = 16
 
@@ -61,7 +61,7 @@ class Backend(base.Backend):
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         try:
             return cls.supports_device(device) and not any(finding.problem for finding in survey(model))
-        except TilecError:
+        except ModelError:
             return False
 
     @classmethod

@@ -11,7 +11,7 @@ from tilec.check.tensors import float_results, function_error, layer_of, probe
 from tilec.check.tolerance import Difference, difference
 from tilec.host.executor import Executor
 from tilec.ir.dtypes import FLOAT32, DType, float_info, is_float
-from tilec.ir.errors import FitError, TilecError
+from tilec.ir.errors import FitError, ModelError
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import layers
 from tilec.planner.planning import plan_graph
@@ -111,7 +111,7 @@ class _Check:
 
     def _wrong_tensor(self) -> str | None:
         inner = float_results(self._plan, self._model)
-        with suppress(TilecError, NoOracleError):  # Not every inner value can be an output.
+        with suppress(ModelError, NoOracleError):  # Not every inner value can be an output.
             if name := probe(self._plan, self._model, self._inputs, self._precision, inner).first_wrong:
                 return layer_of(self._plan, self._model, name)
         return None

@@ -103,7 +103,9 @@ class Builder:
         evaluator = Evaluator({buffer: self.samples[buffer].ravel() for buffer in inputs if buffer in self.samples})
         try:
             evaluator.run(lower(steps))
-        except KeyError:  # Only an open loop's counter can be unknown.
+        except KeyError as unknown:
+            if not isinstance(unknown.args[0], Counter):
+                raise
             raise NotStaticError("a parameter that must be static depends on a loop's counter; unroll it") from None
         self.static_inputs.update(names)
         value = evaluator.array(view)
