@@ -43,10 +43,9 @@ compilations = 0  # Of this process; loading from the cache is none.
 
 @cache
 def _environment() -> str:
-    printers = [
-        *Path(tilec.kernels.__file__).parent.glob("*.py"),
-        *Path(tilec.kernels.__file__).parent.glob("host/llvm_*.py"),
-    ]
+    """All that a kernel's machine code depends on, besides its own statements."""
+    kernels = Path(tilec.kernels.__file__).parent
+    printers = [*(kernels / f"{name}.py" for name in ("legalise", "formats", "maths")), *kernels.glob("host/llvm_*.py")]
     cpu = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()
     facts = (numba.__version__, sys.version, cpu, [path.read_bytes() for path in sorted(printers)])
     return hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -79,11 +79,14 @@ def _count(state: int, record: int) -> int:
     """Adds a move to the counters, once it is known to be legal."""
     registers, move = words_at(state), words_at(record)
     row_bytes, rows, limit = move[Field.ROW_BYTES.value], move[Field.ROWS.value], move[Field.MAX_BYTES.value]
-    planes, low, high = 1, move[Field.FAR.value], move[Field.FAR.value] + row_bytes
-    for loop in range(-1, move[Field.PLANE_LOOPS.value]):
-        field = Field.PLANES.value + 2 * loop if loop >= 0 else Field.ROWS.value
-        reach = (move[field] - 1) * move[field + 1]
-        planes, low, high = planes * (move[field] if loop >= 0 else 1), low + min(reach, 0), high + max(reach, 0)
+    reach = (rows - 1) * move[Field.STRIDE.value]
+    low, high = move[Field.FAR.value] + min(reach, 0), move[Field.FAR.value] + row_bytes + max(reach, 0)
+    planes = 1
+    for loop in range(move[Field.PLANE_LOOPS.value]):
+        count, stride = move[Field.PLANES.value + 2 * loop], move[Field.PLANES.value + 2 * loop + 1]
+        planes *= count
+        low += min((count - 1) * stride, 0)
+        high += max((count - 1) * stride, 0)
     size, near = planes * rows * row_bytes, move[Field.NEAR.value]
     if size == 0:
         return Status.DONE.value
@@ -119,10 +122,10 @@ def _move(record: int, poisons: int) -> int:
             count = move[Field.PLANES.value + 2 * loop]
             rest, place = divmod(rest, count) if loop else (0, rest)
             far += place * move[Field.PLANES.value + 2 * loop + 1]
-        inbound = move[Field.INBOUND.value]
-        target, source, target_stride, source_stride = (
-            (near, far, size, stride) if inbound else (far, near, stride, size)
-        )
+        if move[Field.INBOUND.value]:
+            target, target_stride, source, source_stride = near, size, far, stride
+        else:
+            target, target_stride, source, source_stride = far, stride, near, size
         if poisons:
             for row in range(rows):
                 for place in range(size):
@@ -135,11 +138,8 @@ def _move(record: int, poisons: int) -> int:
 @_compiled
 def _start(state: int, record: int) -> int:
     registers = words_at(state)
-    status, pending, waiting = (
-        _count(state, record),
-        registers[Register.PENDING.value],
-        registers[Register.WAITING.value],
-    )
+    pending, waiting = registers[Register.PENDING.value], registers[Register.WAITING.value]
+    status = _count(state, record)
     if status:
         return status
     if pending:
@@ -235,8 +235,12 @@ def _walk(state: int) -> int:
                 value = a >> b
             elif op == Op.AND.value:
                 value = a & b
+            elif op == Op.LT.value:
+                value = numba.int64(a < b)
+            elif op == Op.LE.value:
+                value = numba.int64(a <= b)
             else:
-                value = numba.int64(a < b if op == Op.LT.value else a <= b if op == Op.LE.value else a == b)
+                value = numba.int64(a == b)
             registers[first] = value
             continue
         status, work = Status.DONE.value, work + WORK_PER_STEP
@@ -253,11 +257,9 @@ def _walk(state: int) -> int:
             registers[first] = bytes_at(registers[second])[0]
         elif op == Op.CALL.value:
             record, work = state + 8 * first, work + third
-            if (
-                _share(board, record)
-                if board and third >= MIN_SHARED_WORK
-                else call(registers[first], record + 8, 0, 1)
-            ):
+            is_shared = board != 0 and third >= MIN_SHARED_WORK
+            failed = _share(board, record) if is_shared else call(registers[first], record + 8, 0, 1)
+            if failed:
                 status, registers[Register.SUBJECT.value] = Status.INDEX_OUT_OF_RANGE.value, second
         elif op == Op.MOVE.value:
             status, work = _start(state, state + 8 * first), work + registers[first + Field.ROW_BYTES.value]

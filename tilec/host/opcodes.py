@@ -1,6 +1,8 @@
 """The instructions of the schedule machine. Each is four words: opcode, then three operands, usually registers."""
 
-from enum import IntEnum
+from enum import IntEnum, auto
+
+from tilec.ir.memories import Memory
 
 
 class Op(IntEnum):
@@ -49,21 +51,21 @@ class Register(IntEnum):
     """The first registers. BASES and ENDS have one for each Memory. An address is 0 where its feature is off."""
 
     BASES = 0
-    ENDS = 4
-    DMA_BYTES = 8
-    DMA_COMMANDS = 9
-    L3_BYTES = 10
-    DMA_LIMIT = 11
-    SUBJECT = 12  # The call that failed, or the stage that is done.
-    CODE = 13  # An address.
-    PLACE = 14  # The instruction to resume at.
-    PENDING = 15  # The address of a Field record for each transfer under way, in check mode.
-    WAITING = 16  # How many there are.
-    BOARD = 17  # The address of a Board, when threads share calls.
-    BATCH = 18  # The address of a Batch.
-    SAMPLE = 19
-    STOPS_AT_STAGES = 20
-    FREE = 21
+    ENDS = len(Memory)
+    DMA_BYTES = 2 * len(Memory)
+    DMA_COMMANDS = auto()
+    L3_BYTES = auto()
+    DMA_LIMIT = auto()
+    SUBJECT = auto()  # The call that failed, or the stage that is done.
+    CODE = auto()  # An address.
+    PLACE = auto()  # The instruction to resume at.
+    PENDING = auto()  # The address of a Field record for each transfer under way, in check mode.
+    WAITING = auto()  # How many there are.
+    BOARD = auto()  # The address of a Board, when threads share calls.
+    BATCH = auto()  # The address of a Batch.
+    SAMPLE = auto()
+    STOPS_AT_STAGES = auto()
+    FREE = auto()
 
 
 class Board(IntEnum):

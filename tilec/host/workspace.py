@@ -38,7 +38,7 @@ def machine() -> Callable[[int, int], int]:
         resources.files("tilec.host").joinpath(f"{name}.py").read_text()
         for name in ("machine", "opcodes", "intrinsics")
     )
-    dispatcher = cached_entry(source, "".join(imported), {})
+    dispatcher = cached_entry(source, "".join(imported) + repr(list(Memory)), {})
     entry: Callable[[int, int], int] = dispatcher.get_overload(dispatcher.signatures[0])  # Skips the choice by type.
     return entry
 
