@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 import tilec
 from tests.command import tilec_command
-from tests.models import inverted_residual, renamed
+from tests.models import inverted_residual, model, renamed
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 NAMES = {"a": "</script><script>alert(1)</script>", "b": "<b>bold</b>", "y": "=1+1"}
@@ -53,11 +53,26 @@ def test_a_plans_page_draws_sorts_and_keeps_names_as_text(model_file, tmp_path):
             assert page.locator("tbody td:nth-child(10)").all_text_contents() == [f"{count:,}" for count in wanted]
 
 
+def test_a_plans_page_says_where_each_layer_runs_and_what_declined_it(tmp_path):
+    text = "(float[1,4,12,12] x) => (float[1,4,4,4] y) { y = Conv <group = 4> (x, w) }"
+    plan = tilec.plan(model(text, w=(4, 1, 9, 9)))
+    plan.report(tmp_path / "plan.html")
+    (conv,) = (layer for stage in plan.stages for layer in stage.layers if layer.declined)
+    with opened(tmp_path / "plan.html") as page:
+        layers, declined = page.locator("table").all()
+        row = layers.locator("tr", has_text=conv.id).locator("td").all_text_contents()
+        cells = dict(zip(layers.locator("th").all_text_contents(), row))
+        assert (cells["engine"], cells["method"]) == ("cluster", "reduce")
+        declined.get_by_role("button", name="why").click()
+        assert declined.locator("td").all_text_contents() == [conv.id, "cluster/window", *conv.declined.values()]
+
+
 def test_a_sweeps_page_plots_cycles_and_traffic(model_file, tmp_path):
     assert tilec_command("bench", model_file, "--l1", "4,16k,32k", "--report", tmp_path / "sweep.html").status == 0
     with opened(tmp_path / "sweep.html") as page:
         page.wait_for_selector(".scatterlayer .point")
         assert page.locator(".scatterlayer .point").count() == 4 and page.locator("tbody tr").count() == 3
+        assert "engine" in page.locator("th").all_text_contents()
 
 
 def test_a_notebook_shows_the_same_page(model_file, tmp_path):

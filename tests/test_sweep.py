@@ -44,7 +44,9 @@ def test_each_combination_is_one_row_in_json_and_csv(folder):
 
 
 def test_the_front_and_its_knee_are_marked():
-    flags = dict.fromkeys(("model", "target", "l1", "l2", "l3", "objective", "buffering", "worker", "key"), "")
+    flags = dict.fromkeys(
+        ("model", "target", "l1", "l2", "l3", "objective", "buffering", "engine", "worker", "key"), ""
+    )
     points = [(1000, 900), (2000, 200), (2000, 300), (8000, 190), (64000, 189), (64001, 189)]
     rows = [Row(**flags, l1_bytes=l1_bytes, cycles=cycles) for l1_bytes, cycles in points]
     mark_front(rows)
@@ -68,6 +70,39 @@ def test_an_interrupted_sweep_resumes(folder, monkeypatch):
     resumed = tilec_command(*SWEEP, "--csv", "rows.csv", "--json")
     assert "3 rows are taken" in resumed.err and len(measured) == 7 and len(resumed.json["rows"]) == 6
     assert resumed.json["rows"][0]["model"] == "=1+1.onnx"
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ([], ["auto"]),
+        (["Auto, CLUSTER,auto"], ["auto", "cluster"]),
+        (["auto,cluster", "conv2 = cluster"], ["auto,conv2=cluster", "cluster,conv2=cluster"]),
+        (["conv2=auto,conv2=cluster"], ["auto,conv2=auto", "auto,conv2=cluster"]),
+        (["cluster,conv2=auto,conv1=auto"], ["cluster,conv1=auto,conv2=auto"]),
+    ],
+)
+def test_each_choice_of_engines_is_a_row(given, wanted):
+    flags = [word for text in given for word in ("--engine", text)]
+    rows = tilec_command("bench", "=1+1.onnx", *flags, "--json", "--csv", "rows.csv").json["rows"]
+    assert [row["engine"] for row in rows] == wanted and len({row["key"] for row in rows}) == len(wanted)
+    table = tilec_command("bench", "=1+1.onnx", *flags, "--csv", "rows.csv")
+    assert f"{len(wanted)} rows are taken" in table.err
+    assert len(wanted) == 1 or all(f" {word} " in table.out for word in ("engine", *wanted))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("auto,npu", "'npu' is unknown"),
+        ("conv1=npu", "'npu' is unknown"),
+        (",", "names no engine"),
+        ("conv1=auto,cluster", "ambiguous"),
+        ("conv9=cluster", "no layer 'conv9'"),
+    ],
+)
+def test_a_wrong_engine_is_refused(text, message):
+    assert message in refusal("bench", "=1+1.onnx", "--engine", text)
 
 
 def test_a_foreign_csv_and_an_ambiguous_list_are_refused(folder):

@@ -186,14 +186,15 @@ class Plan:
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write the plan as one self-contained HTML page."""
-        from tilec.report.page import plan_page
-
-        write_text(Path(path), plan_page(self))
+        write_text(Path(path), self._page())
 
     def _repr_html_(self) -> str:
-        from tilec.report.page import plan_page
+        return f'<iframe srcdoc="{html.escape(self._page())}" style="width:100%;height:900px;border:0"></iframe>'
 
-        return f'<iframe srcdoc="{html.escape(plan_page(self))}" style="width:100%;height:900px;border:0"></iframe>'
+    def _page(self) -> str:
+        from tilec.report.plan_page import plan_page  # Plotly is slow to import.
+
+        return plan_page(self.model.label, self.planned, self.stages)
 
     def emit(
         self,

@@ -30,7 +30,7 @@ def bench(
 ) -> None:
     """Plan, check and time every combination.
 
-    The target, the sizes, the objective and the buffering take comma lists: --l1 8k,16k,64k.
+    The target, the sizes, the objective, the buffering and the engine take comma lists: --l1 8k,16k,64k.
     """
     from tilec.sweep.jobs import layer_jobs, open_subject, sweep_jobs
     from tilec.sweep.journal import Journal
@@ -46,7 +46,8 @@ def bench(
             work = [one for job in work for one in layer_jobs(subjects[job.subject], job, layer.strip().lower())]
         journal = Journal(csv) if csv else None
         keyed = {job.key(subjects[job.subject]): job for job in work}
-        done = {key: row for key, row in journal.rows.items() if key in keyed} if journal else {}
+        stored = {key: journal.row_of(job, subjects[job.subject]) for key, job in keyed.items()} if journal else {}
+        done = {key: row for key, row in stored.items() if row}
         notify([f"{len(done)} rows are taken from {csv}; delete it to measure them again"] if done else [])
         show(f"row {len(done) + 1} of {len(keyed)}")
         for row in run_jobs(subjects, [job for key, job in keyed.items() if key not in done], jobs, scheduler):
@@ -60,7 +61,7 @@ def bench(
         journal.rewrite(rows)
     if report:
         from tilec.files import write_text
-        from tilec.report.page import sweep_page
+        from tilec.sweep.page import sweep_page
 
         write_text(report, sweep_page(rows))
     if as_json:
@@ -72,7 +73,7 @@ def bench(
 
 def _print_rows(rows: Sequence["Row"], by_layer: bool) -> None:
     """One table for each model and target, and each value of any further flag past the two that become columns."""
-    names = ("l1", "buffering", "objective", "l2", "l3")
+    names = ("l1", "engine", "buffering", "objective", "l2", "l3")
     varied = [name for name in names if len({getattr(row, name) for row in rows}) > 1]
     columns = [] if by_layer else varied[: 1 if any(row.simulated_cycles for row in rows) else 2] or ["l1"]
     tables: dict[str, list[Row]] = {}
@@ -84,8 +85,10 @@ def _print_rows(rows: Sequence["Row"], by_layer: bool) -> None:
         cells = [_layer_cells(row) if by_layer else _sweep_cells(row, columns) for row in table]
         headers = [header for header in cells[0] if header != "GVSoC" or any(row["GVSoC"] for row in cells)]
         lines = [["" if row[header] is None else row[header] for header in headers] for row in cells]
-        words = ("", "tiling", "--tile", "buffer", "objective")
-        print_table(headers, lines, right=[header for header in headers if header not in words], wrap=("--tile",))
+        words = ("", "tiling", "--tile", "engine", "buffer", "objective")
+        print_table(
+            headers, lines, right=[header for header in headers if header not in words], wrap=("--tile", "engine")
+        )
         for row in table:
             if row.message:
                 which = " ".join(str(getattr(row, name)) for name in columns) or row.tile

@@ -7,11 +7,11 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from tilec.api import Plan
 from tilec.ir.graph import read_buffers
 from tilec.ir.memories import Memory
 from tilec.planner.layout import Placed
-from tilec.sweep.rows import Row
+from tilec.planner.planning import Planned
+from tilec.plans.figures import StageFigures
 
 _COLOURS = {
     "whole tensors": "#2b6cb0",
@@ -24,19 +24,19 @@ _LIMITS = {"compute": "#2b6cb0", "DMA": "#ed8936", "L1": "#c53030", "L3": "#805a
 _ROW_PIXELS = 20
 
 
-def _text(name: str, width: int = 60) -> str:
+def label(name: str, width: int = 60) -> str:
     return escape(name if len(name) <= width else f"...{name[3 - width :]}", quote=False)
 
 
-def _figure(traces: Sequence[Any], height: int, **layout: Any) -> Any:
+def figure(traces: Sequence[Any], height: int, **layout: Any) -> Any:
     margin, legend = {"l": 70, "r": 20, "t": 30, "b": 45}, {"orientation": "h", "y": 1.0, "yanchor": "bottom"}
     return go.Figure(
         traces, {"template": "simple_white", "height": height, "margin": margin, "legend": legend} | layout
     )
 
 
-def _starts(plan: Plan) -> list[int]:
-    return [0, *accumulate(stage.cycles for stage in plan.stages)]
+def _starts(stages: Sequence[StageFigures]) -> list[int]:
+    return [0, *accumulate(stage.cycles for stage in stages)]
 
 
 def _kind(placed: Placed) -> str:
@@ -47,15 +47,15 @@ def _kind(placed: Placed) -> str:
     return "weight tiles" if placed.buffer.is_constant else "activation tiles"
 
 
-def memory_map(plan: Plan, memory: Memory) -> Any:
-    starts, traces = [*_starts(plan), 1], []
-    ids = [stage.layers[-1].id for stage in plan.stages] or [""]
-    blocks = [placed for placed in plan.planned.layout.placed(plan.planned.choice) if placed.memory == memory]
+def memory_map(planned: Planned, stages: Sequence[StageFigures], memory: Memory) -> Any:
+    starts, traces = [*_starts(stages), 1], []
+    ids = [stage.layers[-1].id for stage in stages] or [""]
+    blocks = [placed for placed in planned.layout.placed(planned.choice) if placed.memory == memory]
     for kind, colour in _COLOURS.items():
         if own := [placed for placed in blocks if _kind(placed) == kind]:
             spans = [(starts[placed.block.first], starts[placed.block.last + 1]) for placed in own]
             labels = [
-                f"{_text(x.buffer.name) if x.buffer else x.role}<br>{x.block.size:,} bytes at {x.offset:,}"
+                f"{label(x.buffer.name) if x.buffer else x.role}<br>{x.block.size:,} bytes at {x.offset:,}"
                 f"<br>{ids[x.block.first]} to {ids[x.block.last]}"
                 for x in own
             ]
@@ -71,12 +71,12 @@ def memory_map(plan: Plan, memory: Memory) -> Any:
             )
             traces.append(bar)
     axes = {"xaxis": {"title": "predicted cycles", "range": [0, starts[-2]]}, "yaxis": {"title": "address"}}
-    return _figure(traces, 340, barmode="overlay", showlegend=True, **axes)
+    return figure(traces, 340, barmode="overlay", showlegend=True, **axes)
 
 
-def timeline(plan: Plan) -> Any:
+def timeline(stages: Sequence[StageFigures]) -> Any:
     """Each stage's busy time. Within a stage, the work is drawn in one piece."""
-    starts, stages = _starts(plan), plan.stages
+    starts = _starts(stages)
     names = ["+".join(layer.id for layer in stage.layers) for stage in stages]
     lanes = {
         "DMA": (_LIMITS["DMA"], [min(stage.dma_cycles, stage.cycles) for stage in stages]),
@@ -100,13 +100,13 @@ def timeline(plan: Plan) -> Any:
         for lane, (colour, busy) in lanes.items()
     ]
     axis = {"title": "predicted cycles", "range": [0, starts[-1]]}
-    return _figure(traces, 200, barmode="overlay", showlegend=False, xaxis=axis)
+    return figure(traces, 200, barmode="overlay", showlegend=False, xaxis=axis)
 
 
-def graph(plan: Plan) -> Any:
+def graph(planned: Planned, stages: Sequence[StageFigures]) -> Any:
     """One line per layer, in the order they run. Arcs carry tensors past other layers; boxes are fused groups."""
-    timeline = plan.planned.timeline
-    layers = [(stage, layer) for stage in plan.stages for layer in stage.layers]
+    timeline = planned.timeline
+    layers = [(stage, layer) for stage in stages for layer in stage.layers]
     edges = {
         (writer, reader)
         for reader, layer in enumerate(timeline.layers)
@@ -128,7 +128,7 @@ def graph(plan: Plan) -> Any:
     shapes += [
         {"type": "rect", "x0": -0.12, "x1": 8, "y0": group.first - 0.45, "y1": group.last + 0.45}
         | {"fillcolor": _COLOURS["fused results"], "opacity": 0.18, "line": {"width": 0}, "layer": "below"}
-        for group in (option.group for option in plan.planned.choice.options)
+        for group in (option.group for option in planned.choice.options)
         if len(group.members) > 1
     ]
     traces = []
@@ -138,7 +138,7 @@ def graph(plan: Plan) -> Any:
             name=f"limited by {limit}",
             x=[0] * len(own),
             y=[place for place, _ in own],
-            text=[f"  <b>{x.id}</b>  {_text(' + '.join(x.ops))}  →  {_text(x.output, 48)}" for _, x in own],
+            text=[f"  <b>{x.id}</b>  {label(' + '.join(x.ops))}  →  {label(x.output, 48)}" for _, x in own],
             mode="markers+text",
             textposition="middle right",
             marker={"color": colour, "size": 10},
@@ -149,27 +149,4 @@ def graph(plan: Plan) -> Any:
     yaxis = {"visible": False, "range": [len(layers) - 0.3, -0.7], "fixedrange": True}
     margin = {"l": 10, "r": 10, "t": 30, "b": 10}
     height = 60 + _ROW_PIXELS * len(layers)
-    return _figure(traces, height, shapes=shapes, xaxis=xaxis, yaxis=yaxis, margin=margin, showlegend=True)
-
-
-def against_l1(rows: Sequence[Row], figure: str, title: str) -> Any:
-    series: dict[str, list[Row]] = {}
-    names = ("model", "target", "objective", "buffering", "l2", "l3", "origin")
-    varied = [name for name in names if len({getattr(row, name) for row in rows}) > 1] or ["model"]
-    for row in sorted((row for row in rows if row.l1_bytes), key=lambda row: row.l1_bytes or 0):
-        series.setdefault(", ".join(_text(str(getattr(row, name)), 40) for name in varied), []).append(row)
-    traces = [
-        go.Scatter(
-            name=name,
-            x=[row.l1_bytes for row in own],
-            y=[getattr(row, figure) for row in own],
-            mode="lines+markers",
-            marker={
-                "size": [16 if row.knee else 9 for row in own],
-                "symbol": ["star" if row.knee else "circle" if row.pareto else "circle-open" for row in own],
-            },
-        )
-        for name, own in series.items()
-    ]
-    xaxis, yaxis = {"title": "L1 bytes in use", "type": "log"}, {"title": title, "rangemode": "tozero"}
-    return _figure(traces, 380, xaxis=xaxis, yaxis=yaxis, showlegend=True)
+    return figure(traces, height, shapes=shapes, xaxis=xaxis, yaxis=yaxis, margin=margin, showlegend=True)

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from itertools import product
+from itertools import chain, pairwise, product
 from math import prod
 from typing import Any, cast
 
@@ -60,12 +60,16 @@ def sweep_jobs(subjects: Sequence[Subject], flags: Mapping[str, Any], simulate: 
     lists["target"] = [load_target(name) for name in lists.get("target", ["siracusa"])]
     if len({target.name for target in lists["target"]}) < len(lists["target"]):
         raise TilecError("--target: two targets have the same name, so their rows would look alike; rename one")
-    if len(subjects) * prod(map(len, lists.values())) > MAX_ROWS:
+    engines = _engine_lists(flags.get("engine", []))
+    if len(subjects) * prod(map(len, [*lists.values(), *engines])) > MAX_ROWS:
         raise TilecError(f"the sweep has more than {MAX_ROWS:,} rows, which is the limit; split its lists")
-    fixed = {name: value for name, value in flags.items() if name not in (*SWEPT, "inputs")}
+    fixed = {name: value for name, value in flags.items() if name not in (*SWEPT, "engine", "inputs")}
     for name, values in lists.items():
         for value in values:
             read_flags(cast(PlanningFlags, fixed | {name: value}))
+    for target, choice in product(lists["target"], chain(*engines)):
+        read_flags({"target": target, "engine": choice})
+    lists["engine"] = list(product(*engines))
     combinations = [fixed | dict(zip(lists, values)) for values in product(*lists.values())]
     return [Job(subject, combination, simulate) for subject in range(len(subjects)) for combination in combinations]
 
@@ -75,6 +79,20 @@ def _items(name: str, text: str) -> list[str]:
     if not items or any(len(item) == 3 and item.startswith("0") and item.isdigit() for item in items):
         raise TilecError(f"--{name}: {text!r} is ambiguous; commas separate values, so write 64000 or 16k,64k")
     return list(dict.fromkeys(items))
+
+
+def _engine_lists(texts: Sequence[str]) -> list[list[str]]:
+    """The choices for all layers, then those for each pinned layer. A row takes one from each list."""
+    by_layer: dict[str, list[str]] = {"": []}
+    for text in texts:
+        choices = ["".join(item.lower().split()) for item in text.split(",") if item.strip()]
+        if not choices:
+            raise TilecError(f"--engine: {text!r} names no engine; use auto, cluster or LAYER=ENGINE")
+        if any("=" in first and "=" not in second for first, second in pairwise(choices)):
+            raise TilecError(f"--engine: {text!r} is ambiguous; write auto,cluster or conv3=auto,conv3=cluster")
+        for choice in choices:
+            by_layer.setdefault(choice.rpartition("=")[0], []).append(choice)
+    return [list(dict.fromkeys(choices)) or ["auto"] for _, choices in sorted(by_layer.items())]
 
 
 def layer_jobs(subject: Subject, job: Job, layer: str) -> Iterator[Job]:

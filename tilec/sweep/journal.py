@@ -9,9 +9,12 @@ from pydantic import ValidationError
 
 from tilec.files import read_text, unwritable, write_text
 from tilec.ir.errors import TilecError
+from tilec.sweep.format_1 import format_1_key
+from tilec.sweep.jobs import Job, Subject
 from tilec.sweep.rows import Row
 
 _COLUMNS = list(Row.model_fields)
+_ADDED_COLUMNS = {"engine": "cluster"}  # With what the rows of a file that lacks them mean.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")  # Behind an apostrophe, a spreadsheet keeps these as text.
 
 
@@ -28,17 +31,23 @@ class Journal:
             records = [(reader.line_num, record) for record in reader if any(record)]
         except csv.Error as error:
             raise TilecError(f"{self._path} is not a CSV file of tilec's: {error}; give --csv a new file") from None
-        if records and records[0][1] != _COLUMNS:
+        columns = records[0][1] if records else _COLUMNS
+        implied = {name: value for name, value in _ADDED_COLUMNS.items() if name not in columns}
+        if columns != [name for name in _COLUMNS if name not in implied]:
             raise TilecError(f"{self._path} exists, and its first line is not that of a sweep; give --csv a new file")
         for line, record in records[1:]:
+            cells = {name: cell.removeprefix("'") for name, cell in zip(columns, record) if cell}
             try:
-                yield Row.model_validate({key: cell.removeprefix("'") for key, cell in zip(_COLUMNS, record) if cell})
+                yield Row.model_validate(implied | cells)
             except ValidationError as error:
                 if line != records[-1][0] or text.endswith("\n"):  # An interruption may cut the last row short.
                     column = error.errors()[0]["loc"][0]
                     raise TilecError(
                         f"{self._path}, line {line}: {column} cannot be read; delete that row, or give --csv a new file"
                     ) from None
+
+    def row_of(self, job: Job, subject: Subject) -> Row | None:
+        return self.rows.get(job.key(subject)) or self.rows.get(format_1_key(job, subject) or "")
 
     def add(self, row: Row) -> None:
         self.rows[row.key] = row

@@ -33,6 +33,7 @@ def measure(subject: Subject, job: Job, worker: str | None = None) -> Row:
         **{name: flags.get(name, "free") for name in ("l1", "l2", "l3")},
         "objective": flags.get("objective", "cycles").lower(),
         "buffering": flags.get("buffering", "auto").lower(),
+        "engine": ",".join(flags["engine"]),
         "origin": job.origin,
         "tile": flags["tile"][-1] if job.origin in ("runner-up", "yours") else None,
         "worker": worker or f"{socket.gethostname()}:{os.getpid()}",
