@@ -15,6 +15,8 @@ import tilec
 from harness.runs import check_plan_as_c
 from tests.calls import Call, Fixed, model_of, parsed
 from tests.test_runtime import TOOLS, require
+from tilec.emit.project import Sample, project_files
+from tilec.ir.evaluate import evaluate
 
 BYTES = (np.int8, np.uint8)
 SEEDS = range(int(os.environ.get("KERNEL_SEEDS", "1")))
@@ -133,6 +135,37 @@ def test_tiles_of_any_shape_match_the_host(kind, platform, seed, tmp_path):
         for layer in timeline.layers
     }
     check_plan_as_c(tilec.plan(model, inputs=inputs, no_fuse=True, tile=pins), None, tmp_path, 0, platform)
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_every_variable_and_argument_has_a_name(kind):
+    layers = Layers(0)
+    calls = [getattr(layers, kind)() for _ in range(6)]
+    model, inputs = model_of([*calls, Call("TopK", layers.values(np.float32, 3, 9), [2], outputs=2)])
+    kernels, schedule = emitted(tilec.plan(model, inputs=inputs, l1="4k"))
+    assert not re.findall(r"\b(?:[vper]|count|number|in|out)\d+\w*", kernels)
+    for function, declared in re.findall(r"TC_FUNCTION \w+ (\w+)\(int32_t core,(.*?)\) {", kernels, re.DOTALL):
+        arguments = re.search(rf"\b{function}\(core,(.*?);", schedule, re.DOTALL)[1]
+        assert re.findall(r"/\* (\w+) \*/", arguments) == re.findall(r"(\w+)(?:,|$)", declared)
+
+
+def test_layers_share_a_kernel_whatever_their_axes_and_tensors_are_called():
+    text = """g (float[1,3,4,5] secret, float[6,7,8] b) => (float[1,3,4,5] y, float[6,7,8] z) {
+        y = Relu(secret)
+        z = Relu(b)
+    }"""
+    kernels, schedule = emitted(tilec.plan(parsed(text)))
+    assert kernels.count("TC_FUNCTION") == 1 and "/* For relu1, relu2. */" in kernels
+    assert "int32_t loop2_count" in kernels and "secret" not in kernels + re.sub('".*"', "", schedule)
+    alone, _ = emitted(tilec.plan(parsed("g (float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Relu(x) }")))
+    assert "int32_t w_count" in alone
+
+
+def emitted(plan):
+    """The kernels and the schedule, without a run on the host."""
+    inputs = plan.sample_inputs()
+    files = project_files(plan.schedule, "network", Sample(inputs, evaluate(plan.graph, inputs), None))
+    return files["network_kernels.h"].decode(), files["network_schedule.c"].decode()
 
 
 @pytest.mark.parametrize("platform", ["qemu", "gvsoc"])

@@ -1,6 +1,7 @@
 """The command line, as users type it."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -39,6 +40,11 @@ def test_plan_run_and_emit_through_a_saved_plan():
     arguments = ["--inputs", "inputs.npz", "--expect", "out.npz", "--atol", "1e-5"]
     assert tilec_command("emit", "plan.json", "-o", "firmware", *arguments).status == 0
     assert f"dma_bytes: {planned['dma_bytes']}\n" in make_run("firmware").stdout
+
+
+def test_the_next_command_can_be_pasted_into_a_shell():
+    printed = tilec_command("emit", "model.onnx", "-o", "my 'own' $folder").out
+    assert shlex.split(printed.splitlines()[-1])[1:5] == ["make", "-C", "my 'own' $folder", "run"]
 
 
 def test_a_demo_emits_and_passes_against_the_host():

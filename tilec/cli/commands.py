@@ -1,6 +1,7 @@
 """`tilec plan`, `run`, `emit`, `ops` and `targets`."""
 
 import json
+import shlex
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -48,21 +49,23 @@ def plan(
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Save the plan as JSON.")] = None,
     report: Report = None,
     as_json: Json = False,
+    show: Annotated[str | None, typer.Option(metavar="graph|schedule", help="Print that instead of the table.")] = None,
     *,
     flags: dict[str, Any],
 ) -> None:
     """Choose tiles and memory offsets, and print the plan."""
-    from tilec.cli.plan_table import print_plan
+    from tilec.cli.plan_table import plan_printer
 
+    print_plan = plan_printer(show, as_json)
     protect([output, report], [model, flags.get("inputs"), flags.get("target")])
-    with progress() as show:
-        planned = open_plan(model, flags, show)
+    with progress() as tell:
+        planned = open_plan(model, flags, tell)
     notify(planned.notices)
     if output:
         planned.save(output)
     if report:
         planned.report(report)
-    print(json.dumps(planned.summary())) if as_json else print_plan(planned)
+    print_plan(planned)
 
 
 @with_planning_flags
@@ -133,7 +136,7 @@ def emit(
     notify(planned.notices)
     _notify_random_inputs(planned)
     print_totals(planned)
-    say(f"Next    make -C {output} run PLATFORM=host    (or qemu, gvsoc, pmsis)")
+    say(f"Next    make -C {shlex.quote(str(output))} run PLATFORM=host    (or qemu, gvsoc, pmsis)")
 
 
 def ops(model: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None, as_json: Json = False) -> None:

@@ -1,13 +1,38 @@
 """A plan, as `tilec plan` prints it."""
 
+import json
+from collections.abc import Callable
+
 from tilec.api import Plan
 from tilec.cli.terminal import print_table, say, shortened, terminal_width
+from tilec.ir.errors import TilecError
+from tilec.ir.graph_text import graph_text
+from tilec.ir.schedule_text import schedule_text
 from tilec.plans.figures import LayerFigures, tile_text
 
 _NARROW = 110  # Below this many columns, there is no room for operators and tensor names.
+_TEXTS: dict[str, Callable[[Plan], str]] = {
+    "graph": lambda plan: graph_text(plan.graph, plan.planned.timeline.names),
+    "schedule": lambda plan: schedule_text(plan.schedule),
+}
 
 
-def print_plan(plan: Plan) -> None:
+def plan_printer(show: str | None, as_json: bool) -> Callable[[Plan], None]:
+    """Chosen before planning, so that a wrong flag costs no time."""
+    if show is None:
+        return _print_json if as_json else _print_stages
+    if as_json:
+        raise TilecError("--show and --json both take the place of the table; give one of them")
+    if (text := _TEXTS.get(show.strip().lower())) is None:
+        raise TilecError(f"--show: {show!r} is unknown; use {', '.join(_TEXTS)}")
+    return lambda plan: print(text(plan), end="")
+
+
+def _print_json(plan: Plan) -> None:
+    print(json.dumps(plan.summary()))
+
+
+def _print_stages(plan: Plan) -> None:
     summary, spare = plan.summary(), terminal_width() - _NARROW
     rows: list[list[object]] = []
     for stage in plan.stages:
