@@ -28,6 +28,7 @@ from tilec.planner.variants import refusal
 _MAX_BUNDLES = 4  # A group with more tensors than this keeps them in L1 in bundles.
 _FUSION_ALLOWANCE = 2.0  # A group that costs this much more than its layers apart is not grown further ...
 _FUSION_PATIENCE = 1  # ... nor is one that failed to pay more often than this.
+_STAGING_SIZES = 5
 _KEPT_FRONTS = 64  # Fronts are large, and equal shapes tend to be close together.
 
 
@@ -35,7 +36,7 @@ _KEPT_FRONTS = 64  # Fronts are large, and equal shapes tend to be close togethe
 class Room:
     l1_bytes: int
     l2_bytes: int  # For the arena and the constants.
-    arena_bytes: int  # What the constants are likely to leave of it. It decides which options are listed.
+    arena_bytes: int  # The most that the constants can leave of it. It decides which options are listed.
     spill: Spill = field(default_factory=Spill)
     least_l2: bool = False  # Whether using less of it is a goal.
     l1_withheld: Mapping[int, int] = field(default_factory=dict)  # By position, for gaps between blocks.
@@ -73,7 +74,7 @@ class Lister:
             raise refusal(group.root, self._timeline.name_at(group.last), self._settings)
         return min(needs)
 
-    def least_constant_bytes(self) -> int:
+    def leanest_constants(self) -> set[Buffer]:
         """With each layer on the method that stores least."""
         constants: set[Buffer] = set()
         for group in self.singles:
@@ -81,7 +82,7 @@ class Lister:
                 [x.buffer for x in way.streams if x.buffer.is_constant] for way in self._catalogue.variants(group)
             ]
             constants.update(min(stored, key=lambda buffers: sum(buffer.nbytes for buffer in buffers)))
-        return sum(self._timeline.aligned(buffer.nbytes) for buffer in constants)
+        return constants
 
     def _front(self, variant: Group, resident: Set[Buffer], in_l3: Set[Buffer]) -> Front:
         key = self._key(variant, resident, in_l3)
@@ -112,13 +113,15 @@ class Lister:
         for buffer in may_stay:
             for position in range(timeline.lifetimes[buffer].first, timeline.lifetimes[buffer].last + 1):
                 alive[position].append(buffer)
+        in_l2 = timeline.live_bytes([buffer for buffer in timeline.lifetimes if buffer not in room.spill.tensors])
         options: list[Option] = []
         for number, group in enumerate(groups):
             if number % 16 == 0:
                 self._settings.progress(f"scoring layer {group.last + 1} of {len(timeline)}")
             near = [b for b in dict.fromkeys(alive[group.first] + alive[group.last]) if b not in group.internal]
+            stagings = _stagings(room.arena_bytes, int(in_l2[group.last]))
             for variant in self._catalogue.variants(group):
-                options += self._options(variant, room, near, must_stay)
+                options += self._options(variant, room, near, must_stay, stagings)
         return Candidates(options, may_stay, must_stay)
 
     def _groups(self, room: Room, crowded: Sequence[bool], cramped: Sequence[bool]) -> Iterator[Group]:
@@ -158,7 +161,9 @@ class Lister:
             worths.append(self._worths[key])
         return min(worths)
 
-    def _options(self, variant: Group, room: Room, alive: list[Buffer], must_stay: set[Buffer]) -> Iterator[Option]:
+    def _options(
+        self, variant: Group, room: Room, alive: list[Buffer], must_stay: set[Buffer], stagings: tuple[int, ...]
+    ) -> Iterator[Option]:
         timeline = self._timeline
         touched = {stream.buffer for stream in variant.streams}
         free = [buffer for buffer in alive if buffer in touched and buffer not in must_stay]
@@ -179,7 +184,7 @@ class Lister:
             ahead = min(self._constant_bytes(variant.last + 1), left // 3)
             capacities = sorted({left - claim - early for claim in claims for early in (0, ahead)}, reverse=True)
             for in_l3 in homes_in_l3:
-                for tiling in self._tilings(variant, resident, in_l3, tuple(capacities), room.arena_bytes):
+                for tiling in self._tilings(variant, resident, in_l3, tuple(capacities), stagings):
                     yield Option(variant, tiling, False, overwrites)
                     if may_prefetch and tiling.cost.early_bytes:
                         yield Option(variant, tiling, True, overwrites)
@@ -189,20 +194,31 @@ class Lister:
         return sum(self._timeline.aligned(x.buffer.nbytes) for x in operands if x.buffer.is_constant)
 
     def _tilings(
-        self, variant: Group, resident: Set[Buffer], in_l3: Set[Buffer], capacities: tuple[int, ...], arena_bytes: int
+        self,
+        variant: Group,
+        resident: Set[Buffer],
+        in_l3: Set[Buffer],
+        capacities: tuple[int, ...],
+        stagings: tuple[int, ...],
     ) -> list[Tiling]:
         staged = any(stream.buffer in in_l3 and stream.buffer not in resident for stream in variant.streams)
-        key = (self._key(variant, resident, in_l3), capacities, arena_bytes if staged else 0)
+        key = (self._key(variant, resident, in_l3), capacities, stagings if staged else ())
         if key not in self._chosen:
             front = self._front(variant, resident, in_l3)
-            spaces = [arena_bytes >> halvings for halvings in range(4)] if staged else [0]
+            spaces = stagings if staged else (0,)
             found = [front.best(l1_bytes, l2_bytes) for l1_bytes in capacities for l2_bytes in spaces]
             if staged:
-                found.append(front.best(capacities[0], min(front.least_l2_bytes(capacities[0]), arena_bytes)))
+                found.append(front.best(capacities[0], min(front.least_l2_bytes(capacities[0]), stagings[0])))
             elif self._settings.fuse:  # One tile, with all of its constants prefetched, may beat what is best alone.
                 found.append(front.untiled(capacities[0]))
             self._chosen[key] = list(dict.fromkeys(tiling for tiling in found if tiling))
         return self._chosen[key]
+
+
+def _stagings(arena_bytes: int, live_bytes: int) -> tuple[int, ...]:
+    """The L2 that tiles from L3 may get: all, if the live tensors stay in L1, or what those and the constants leave."""
+    left = max(arena_bytes - live_bytes, 0)
+    return arena_bytes, *(left >> halvings for halvings in range(_STAGING_SIZES))
 
 
 def _reads_what_it_replaces(group: Group) -> bool:

@@ -120,7 +120,7 @@ class _Planner:
         if unlimited is None or self._cycles(unlimited) >= to_beat:
             return None
         staging = self._staging_sizes(l2_bytes)[0]
-        other = self._attempt(l2_bytes, spill_for(timeline, l2_bytes, staging), staging)
+        other = self._attempt(l2_bytes, spill_for(timeline, l2_bytes, staging))
         fits = other is not None and other.schedule.sizes[Memory.L3] <= settings.l3_bytes
         return other if other and fits and self._cycles(other.choice) < to_beat else None
 
@@ -130,10 +130,10 @@ class _Planner:
     def _with_l3(self, l2_bytes: int, staging_bytes: int) -> Planned | None:
         """The best plan, if L3 holds that; else the one that needs least of L3."""
         spill, l3_bytes = spill_for(self._timeline, l2_bytes, staging_bytes), self._settings.l3_bytes
-        planned = self._attempt(l2_bytes, spill, staging_bytes)
+        planned = self._attempt(l2_bytes, spill)
         if planned is None or (l3_bytes is not None and planned.schedule.sizes[Memory.L3] <= l3_bytes):
             return planned
-        leanest = self._attempt(l2_bytes, spill, staging_bytes, first_goal="l3") or planned
+        leanest = self._attempt(l2_bytes, spill, first_goal="l3") or planned
         planned = min(planned, leanest, key=lambda plan: plan.schedule.sizes[Memory.L3])
         needed, cause = (
             planned.schedule.sizes[Memory.L3],
@@ -156,15 +156,11 @@ class _Planner:
             raise FitError(f"{self._largest()}, and the model needs more than 2G of L2; use smaller dimensions", "l2")
         return planned
 
-    def _attempt(
-        self, l2_bytes: int, spill: Spill, staging_bytes: int = 0, first_goal: Goal | None = None
-    ) -> Planned | None:
+    def _attempt(self, l2_bytes: int, spill: Spill, first_goal: Goal | None = None) -> Planned | None:
         timeline, settings = self._timeline, self._settings
         near = [buffer for buffer in timeline.lifetimes if buffer not in spill.tensors]
-        if spill.least_constant_bytes is None:
-            arena = l2_bytes - self._lister.least_constant_bytes()
-        else:
-            arena = min(l2_bytes, int(timeline.live_bytes(near).max()) + staging_bytes)
+        staying = [buffer for buffer in self._lister.leanest_constants() if not spill.may_hold(buffer)]
+        arena = l2_bytes - sum(timeline.aligned(buffer.nbytes) for buffer in staying)
         if timeline.live_bytes([buffer for buffer in near if buffer in timeline.pinned]).max() > 2 * arena:
             return None
         room = Room(self._l1_bytes, l2_bytes, arena, spill, first_goal == "l2" or settings.objective == "memory")

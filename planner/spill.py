@@ -20,11 +20,14 @@ class Spill:
     tensors: frozenset[Buffer] = frozenset()  # In L3, unless they stay in L1 or are fused away.
     least_constant_bytes: int | None = None  # A constant of this size may live in L3. None keeps them all in L2.
 
+    def may_hold(self, constant: Buffer) -> bool:
+        return self.least_constant_bytes is not None and constant.nbytes >= self.least_constant_bytes
+
     def choices(self, group: Group) -> list[frozenset[Buffer]]:
         """What of the group's operands may be in L3 together. A table that is looked up may have to stay behind."""
         if self.least_constant_bytes is None:
             return [self.tensors]
-        streams = [x for x in group.streams if x.buffer.is_constant and x.buffer.nbytes >= self.least_constant_bytes]
+        streams = [x for x in group.streams if x.buffer.is_constant and self.may_hold(x.buffer)]
         regular = sorted((x.buffer for x in streams if not x.irregular), key=lambda buffer: buffer.nbytes)
         largest = regular[-1:] if len(group.members) == 1 else []
         choices = [[], largest, regular, [stream.buffer for stream in streams]]
