@@ -166,7 +166,7 @@ def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) 
         alike = place == stage.operands[-1][:2] != "l3"
         _require(alike and overwrites in overwritable(timeline, group), "it cannot run in place")
     _require(timeline.follows_directly(group.first) or not stage.prefetch, "no stage before it can prefetch")
-    cost = scorer.costs(style).pick(0)
+    cost = scorer.costs([style])[0].pick(0)
     _require(cost.l2_bytes < 2**31, "l2_tile does not hold a whole number of tiles")
     return Option(group, Tiling(sizes, style, cost), stage.prefetch, overwrites)
 

@@ -16,7 +16,7 @@ from tilec.ir.graph import Layer, Nest
 from tilec.ir.memories import Memory
 from tilec.ir.view import Buffer
 from tilec.planner.groups import Group
-from tilec.planner.scoring import IMPOSSIBLE_BYTES, WHOLE, Cost, Costs, Scorer, Style
+from tilec.planner.scoring import IMPOSSIBLE_BYTES, WHOLE, Cost, Scorer, Style
 from tilec.planner.settings import Settings
 from tilec.planner.tile_sizes import loop_orders
 from tilec.planner.timeline import Timeline
@@ -55,7 +55,7 @@ class Front:
 
     def __init__(self, scorer: Scorer, styles: list[Style], by_traffic: bool) -> None:
         self._scorer, self._styles = scorer, styles
-        self._costs: list[Costs] = [scorer.costs(style) for style in styles]
+        self._costs = scorer.costs(styles)
         self._l1 = np.concatenate([costs.l1_bytes for costs in self._costs])
         self._l2 = np.concatenate([costs.l2_bytes for costs in self._costs])
         self._score = np.concatenate([costs.cycles for costs in self._costs])

@@ -5,7 +5,9 @@ Say four tiles each load for 100 cycles, compute for 300 and store for 50. With 
 what issuing the transfers costs the first core.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -81,6 +83,16 @@ class _Staging:
     issue_cycles: Array  # What those take of the first core.
     tiles: Array  # In L2.
 
+    def added_to(self, costs: Costs) -> Costs:
+        middle = np.maximum(costs.cycles + self.issue_cycles, self.middle_cycles + costs.cycles / self.tiles)
+        return replace(
+            costs,
+            l2_bytes=self.l2_bytes,
+            traffic_bytes=costs.traffic_bytes + self.traffic_bytes,
+            cycles=self.edge_cycles + middle,
+            dma_cycles=np.maximum(costs.dma_cycles, self.edge_cycles + self.middle_cycles),
+        )
+
 
 def l2_tile_sizes(sizes: Array, counts: Array, style: Style) -> Array:
     place, factor = style.cut
@@ -101,7 +113,6 @@ class Scorer:
         self._call_cycles = list(map(self._mean_call_cycles, group.members, group.methods))
         self._start_cycles = target.cluster.stage_cycles + sum(method.start_cycles() for method in group.methods)
         self._staging: dict[tuple[tuple[int, ...], L2Cut], tuple[Footprints, dict[int, StreamCost]]] = {}
-        self._latest: dict[Style, Costs] = {}
         scratch = footprints.ones * 0  # The members run one after another, so they share it.
         for member, method in zip(group.members, group.methods):
             scratch = np.maximum(scratch, method.scratch_bytes(footprints.extents(member.box)))
@@ -136,22 +147,16 @@ class Scorer:
         full, *ragged = cycles.reshape(len(cases), -1)
         return np.asarray(full * prod((n - 1 + last / full) / n for n, last in zip(counts, ragged)))
 
-    def costs(self, style: Style) -> Costs:
-        plain = replace(style, cut=WHOLE)
-        if plain not in self._latest:  # Styles that differ only in their cut come in a row.
-            self._latest = {plain: self._cluster_costs(plain)}
-        costs = self._latest[plain]
-        if not style.in_l3:
-            return costs
-        l3 = self._l3_costs(style)
-        return replace(
-            costs,
-            l2_bytes=l3.l2_bytes,
-            traffic_bytes=costs.traffic_bytes + l3.traffic_bytes,
-            cycles=l3.edge_cycles
-            + np.maximum(costs.cycles + l3.issue_cycles, l3.middle_cycles + costs.cycles / l3.tiles),
-            dma_cycles=np.maximum(costs.dma_cycles, l3.edge_cycles + l3.middle_cycles),
-        )
+    def costs(self, styles: Sequence[Style]) -> list[Costs]:
+        """The L2 tiles change nothing within the cluster, and the buffers in L1 nothing about L3."""
+        within_cluster, of_l3 = cache(self._cluster_costs), cache(self._l3_costs)
+        found = []
+        for style in styles:
+            costs = within_cluster(replace(style, cut=WHOLE))
+            if style.in_l3:
+                costs = of_l3(Style(style.order, double=True, in_l3=style.in_l3, cut=style.cut)).added_to(costs)
+            found.append(costs)
+        return found
 
     def _cluster_costs(self, style: Style) -> Costs:
         footprints, cluster, streams = self.footprints, self._target.cluster, self.group.streams

@@ -56,7 +56,7 @@ def every_tiling(group, target):
         taken = np.broadcast_to(method.takes(sizes), sizes.shape[1])
         scorer = Scorer(group.run_by([method]), sizes[:, taken], target, 4)
         for order, double in product(permutations(parallel), (False, True)):
-            costs = scorer.costs(Style((*order, *reductions), double))
+            (costs,) = scorer.costs([Style((*order, *reductions), double)])
             found.append([costs.l1_bytes, costs.traffic_bytes, costs.cycles])
     return np.rint(np.concatenate(found, axis=1))
 
