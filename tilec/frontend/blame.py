@@ -13,7 +13,7 @@ from tilec.frontend.counts import Counted
 from tilec.frontend.protos import bodies, describe
 from tilec.frontend.registry import COMMENT, NodeInfo
 from tilec.frontend.tensor import Tensor
-from tilec.ir.dtypes import is_integer, is_text
+from tilec.ir.dtypes import is_text
 from tilec.ir.errors import OperatorCrashError
 
 _MAX_PARAMETER_SIZE = 64  # ONNX looks into constants such as shapes and axes, never into weights.
@@ -59,7 +59,7 @@ def _inference_error(
         name: onnx.numpy_helper.from_array(value.value)
         for name, value in zip(node.input, inputs)
         if isinstance(value, Tensor) and value.is_constant and value.size <= _MAX_PARAMETER_SIZE
-        if not is_text(value.dtype) and not current().exact_integers
+        if not is_text(value.dtype) and not current().types.stands_for_float(value.dtype)
     }
     bare = onnx.helper.make_node(node.op_type, node.input, node.output, domain=info.domain)
     bare.attribute.extend(attribute for attribute in node.attribute if attribute.name != COMMENT)
@@ -80,7 +80,7 @@ def _declared_type(value: Any, formal: OpSchema.FormalParameter) -> onnx.TypePro
     if not isinstance(tensor, Tensor):
         return onnx.TypeProto()
     element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
-    if current().exact_integers and is_integer(tensor.dtype):  # Such a graph narrows what its file calls wider.
+    if current().types.stands_for_float(tensor.dtype):  # Or for an int64, which such a graph narrows too.
         wider = (onnx.TensorProto.FLOAT, onnx.TensorProto.INT64)
         element = next((other for other in wider if _type_name(other) in formal.types), element)
     shape = [None if isinstance(value, Counted) and axis == value.axis else n for axis, n in enumerate(tensor.shape)]

@@ -11,11 +11,13 @@ import numpy as np
 
 from tilec.frontend.drafts import Draft, DraftRepeat, Step, needed_steps, read, read_at, writes_of
 from tilec.frontend.lower import lower
+from tilec.frontend.type_rules import TypeRules
 from tilec.ir.arithmetic import equal, not_equal
 from tilec.ir.dtypes import INT32, UINT8, Array, DType, compute_type
 from tilec.ir.errors import ModelError
 from tilec.ir.evaluate import Evaluator
 from tilec.ir.graph import Source
+from tilec.ir.intervals import Interval
 from tilec.ir.limits import MAX_NESTING, MAX_NODES, MAX_TENSOR_BYTES
 from tilec.ir.view import Buffer, Counter, View
 
@@ -31,8 +33,8 @@ def current() -> Builder:
 
 
 class Builder:
-    def __init__(self, *, exact_integers: bool = False) -> None:
-        self.exact_integers = exact_integers  # In an integer graph, arithmetic widens and storage narrows.
+    def __init__(self, types: TypeRules) -> None:
+        self.types = types
         self.source = Source((), "", "")
         self.regions: list[list[Step]] = [[]]  # The model's steps, then those of each open Repeat.
         self.varying: set[Buffer] = set()  # The states of open loops.
@@ -57,17 +59,28 @@ class Builder:
         finally:
             _CURRENT.reset(token)
 
+    @contextmanager
+    def attributed_to(self, source: Source) -> Iterator[None]:
+        """What is added inside comes from `source`."""
+        outer, self.source = self.source, source
+        try:
+            yield
+        finally:
+            self.source = outer
+
     def notice(self, text: str) -> None:
         if text not in self.notices:
             self.notices.append(text)
 
-    def allocate(self, dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None) -> View:
+    def allocate(
+        self, dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None, bounds: Interval | None = None
+    ) -> View:
         if prod(shape) * dtype.itemsize > MAX_TENSOR_BYTES:
             raise ModelError(
                 f"a {dtype} tensor of shape {tuple(shape)} is past the limit of {MAX_TENSOR_BYTES:,} bytes; "
                 "use smaller dimensions"
             )
-        return View.dense(Buffer(dtype, prod(shape), self.source.output_name), shape, order)
+        return View.dense(Buffer(dtype, prod(shape), self.source.output_name, bounds=bounds), shape, order)
 
     def add(self, step: Step, region: list[Step] | None = None) -> None:
         self._step_count += 1

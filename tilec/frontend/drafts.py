@@ -9,6 +9,7 @@ from typing import TypeAlias
 from tilec.ir.dtypes import Scalar
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Reducer, Routine, Source
+from tilec.ir.intervals import Interval, interval
 from tilec.ir.view import Buffer, Counter, Shape, View
 
 
@@ -23,6 +24,25 @@ def read_at(view: View, index: Sequence[Expr], fill: Scalar | None = None) -> Ex
 
 def views_in(expr: Expr) -> list[View]:
     return [part.value if part.op == "read" else part.value[0] for part in expr.walk() if part.op in ("read", "at")]
+
+
+def is_known(expr: Expr) -> bool:
+    """Whether all that it reads is known while planning."""
+    return all(view.buffer.is_constant and not view.steps for view in views_in(expr))
+
+
+def bounds_of(expr: Expr) -> Interval:
+    """The least and the greatest value of an integer expression."""
+
+    def leaf(part: Expr) -> Interval | None:
+        if part.op not in ("read", "at"):
+            return None
+        view, fill = (part.value, None) if part.op == "read" else part.value
+        data = view.buffer.data
+        known = view.buffer.bounds if data is None else (int(data.min()), int(data.max()))
+        return known if known is None or fill is None else (min(known[0], int(fill)), max(known[1], int(fill)))
+
+    return interval(expr, leaf)
 
 
 @dataclass(frozen=True, eq=False)

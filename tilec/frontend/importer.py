@@ -14,15 +14,16 @@ from tilec.frontend.model_inputs import InputSettings, declare_inputs
 from tilec.frontend.scope import Scope
 from tilec.frontend.survey import refuse_unsupported
 from tilec.frontend.tensor import Tensor
+from tilec.frontend.type_rules import TypeRules
 from tilec.ir.dtypes import is_text
 from tilec.ir.errors import ModelError
 from tilec.ir.graph import Graph, Port, Ports, Source, flat_ports
 from tilec.ir.view import Buffer
 
 
-def import_model(model: onnx.ModelProto, settings: InputSettings, *, exact_integers: bool = False) -> Graph:
+def import_model(model: onnx.ModelProto, settings: InputSettings, types: TypeRules) -> Graph:
     refuse_unsupported(model)
-    with Builder(exact_integers=exact_integers).active() as builder:
+    with Builder(types).active() as builder:
         values, inputs = declare_inputs(model.graph, settings)
         results = Scope.of(model).run(model.graph, values)
         outputs = {}

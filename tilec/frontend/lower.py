@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilec.frontend.drafts import Draft, DraftRepeat, Step, read_at, views_in
+from tilec.frontend.drafts import Draft, DraftRepeat, Step, is_known, read_at
 from tilec.ir.dtypes import Array, Scalar, is_integer
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Access, Loop, Nest, Node, Operand, Repeat, input_value, loop_index, total
@@ -136,9 +136,7 @@ class _NestMaker:
     def _table(self, position: Expr) -> Array | None:
         """Every value of `position`, with one axis per loop, if they are known now."""
         used = {part.value for part in position.find("index")}
-        if prod(self._loops[loop].extent for loop in used) > _MAX_TABLE_ELEMENTS or not all(
-            view.buffer.is_constant and not view.steps for view in views_in(position)
-        ):
+        if prod(self._loops[loop].extent for loop in used) > _MAX_TABLE_ELEMENTS or not is_known(position):
             return None
 
         def leaf(part: Expr, index: list[Array]) -> Any:

@@ -9,7 +9,7 @@ import onnx
 
 from tilec.frontend.builder import current
 from tilec.frontend.tensor import Tensor, constant
-from tilec.ir.dtypes import INT8, DType, is_float, is_text, narrowest
+from tilec.ir.dtypes import DType, is_text
 from tilec.ir.errors import ModelError, TilecError
 from tilec.ir.graph import Port, Ports
 from tilec.ir.ports import check_names, convert
@@ -82,28 +82,23 @@ def _declare(
         builder.static_inputs.add(name)
         builder.host_only.append(f"input {name!r} holds text or a map")
         return sample if dtype is None else constant(np.asarray(sample, object)), None
-    if name in settings.types:
-        dtype = settings.types[name]
-    elif builder.exact_integers and is_float(dtype):
-        dtype = _integer_type(name, dtype, sample)
+    declared, dtype = dtype, _element_type_of(name, dtype, sample, settings)
     view = builder.allocate(dtype, _shape(name, kind.tensor_type, sample, settings, dims))
     view.buffer.name = builder.input_names[view.buffer] = name
-    if dtype != element_type(kind.tensor_type.elem_type):
+    if dtype != declared:
         builder.retyped_inputs.add(view.buffer)
     if sample is not None:
         builder.samples[view.buffer] = convert(name, sample, dtype)
     return Tensor.of(view), Port(name, view.buffer, view.shape)
 
 
-def _integer_type(name: str, declared: DType, sample: Any) -> DType:
-    if sample is None:
-        current().notice(f"input {name!r} is taken as int8; set --input-type {name}=TYPE if it is not")
-        return INT8
-    values = convert(name, sample, np.dtype(np.float64))
-    if not (np.isfinite(values) & (values == np.rint(values))).all():
-        return declared
-    dtype = narrowest(int(values.min(initial=0)), int(values.max(initial=0)))
-    current().notice(f"input {name!r} is taken as {dtype}, from its sample; set --input-type {name}=TYPE if it is not")
+def _element_type_of(name: str, declared: DType, sample: Any, settings: InputSettings) -> DType:
+    if name in settings.types:
+        return settings.types[name]
+    dtype = current().types.input_type(name, declared, sample)
+    if dtype != declared:
+        why = "" if sample is None else ", from its sample"
+        current().notice(f"input {name!r} is taken as {dtype}{why}; set --input-type {name}=TYPE if it is not")
     return dtype
 
 

@@ -7,16 +7,15 @@ Adding n floats one by one drifts by up to n roundings, so a long sum is taken i
 becomes `part[p, c] = sum of x[c, 224 * p + k]`, and then the sum of the 224 parts.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 
 from tilec.frontend.builder import current
 from tilec.frontend.drafts import Draft, Step, reads_of, views_in
 from tilec.frontend.lower import default_names, lower
-from tilec.frontend.tensor import Tensor, bounds_of, constant, full
-from tilec.ir.dtypes import FLOAT32, DType, is_integer, narrowest, value_range
+from tilec.frontend.tensor import Tensor, constant, full
+from tilec.ir.dtypes import FLOAT32, DType
 from tilec.ir.errors import ModelError
 from tilec.ir.evaluate import Evaluator
 from tilec.ir.expr import Expr
@@ -53,13 +52,8 @@ def compute(
     if reducer == "add" and (block_terms := _block_terms(expr, prod(shape), prod(over))):
         order, names = order or range(len(shape)), names or default_names(len(shape), len(over))
         return _in_blocks(shape, body, over, order, names, block_terms).retyped(dtype)
-    bounds = None
-    if builder.exact_integers and is_integer(dtype) and reducer != "mul":
-        low, high = (end * (prod(over) if reducer == "add" else 1) for end in bounds_of(expr))
-        if value_range(dtype)[0] <= low and high <= value_range(dtype)[1]:
-            bounds, dtype = (low, high), narrowest(low, high)
-    output = builder.allocate(dtype, shape, order)
-    output.buffer.bounds = bounds
+    storage = builder.types.nest_storage(dtype, expr, reducer, prod(over))
+    output = builder.allocate(storage.dtype, shape, order, storage.bounds)
     if over:
         builder.accumulators.add(output.buffer)
     result, term = (total(expr.dtype), expr) if over else (expr, None)
@@ -121,17 +115,8 @@ def _in_blocks(
         order=(*range(cut + 1), *(cut + 1 + axis for axis in order)),
         names=(*names[rank : rank + cut], "part", *names[:rank], *names[rank + cut :]),
     )
-    with _named_total():
+    # The further layers get ids of their own, so that `conv3` stays the model's third Conv.
+    source = current().source
+    with current().attributed_to(replace(source, op_types=tuple(dict.fromkeys(("Total", *source.op_types))))):
         result = compute(shape, lambda *i: parts.at(*i[rank:], *i[:rank]), over=(*before, blocks), order=order)
         return result + compute(shape, last_term, over=(*before, left, *after), order=order) if left else result
-
-
-@contextmanager
-def _named_total() -> Iterator[None]:
-    """The further layers get ids of their own, so that `conv3` stays the model's third Conv."""
-    builder, source = current(), current().source
-    builder.source = replace(source, op_types=tuple(dict.fromkeys(("Total", *source.op_types))))
-    try:
-        yield
-    finally:
-        builder.source = source

@@ -9,9 +9,10 @@ import numpy as np
 from tilec.frontend.builder import current
 from tilec.frontend.nests import compute as compute
 from tilec.frontend.nests import finish as finish
-from tilec.frontend.tensor import Tensor, as_integer, broadcast_shape, constant
+from tilec.frontend.shapes import broadcast_shape
+from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.arithmetic import where
-from tilec.ir.dtypes import INT32, DType, Scalar, compute_type, is_float, is_integer, narrowest
+from tilec.ir.dtypes import INT32, DType, Scalar, compute_type, is_float
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Reducer
@@ -22,8 +23,8 @@ def reduce(x: Tensor, reducer: Reducer, axes: Sequence[int], *, keepdims: bool =
     chosen = {x.axis(axis) for axis in axes}
     if len(chosen) < len(axes):
         raise ModelError(f"axes {list(axes)} repeat an axis; name each once")
-    if current().exact_integers and is_integer(x.dtype) and x.dtype.itemsize < 4 and reducer in ("add", "mul"):
-        x = x.cast(INT32)
+    if reducer in ("add", "mul"):
+        x = x.cast(current().types.sum_type(x.dtype))
     reduced = [axis for axis in x.order if axis in chosen]
     shape = [1 if axis in chosen else extent for axis, extent in enumerate(x.shape)]
 
@@ -59,13 +60,14 @@ def channels_last(rank: int) -> list[int]:
 
 def _factors(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, DType]:
     """Both operands of a sum of products, and its type. Small integers accumulate as int32."""
-    if current().exact_integers and not all(is_float(x.dtype) for x in (a, b)):
-        a, b = (as_integer(x) if x.is_constant and (x.value == np.rint(x.value)).all() else x for x in (a, b))
+    a, b = current().types.factors(a, b)
     floats = {x.dtype for x in (a, b) if is_float(x.dtype)}
     if len(floats) > 1:
         raise ModelError(f"operands have the types {a.dtype} and {b.dtype}; cast them to one")
+    if floats:
+        return a, b, floats.pop()
     widest = max(a.dtype, b.dtype, key=lambda dtype: dtype.itemsize)
-    return a, b, floats.pop() if floats else widest if widest.itemsize >= 4 else INT32
+    return a, b, widest if widest.itemsize >= 4 else INT32
 
 
 def convolve(
@@ -183,14 +185,7 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     axis = first.axis(axis)
     if any(part.rank != first.rank for part in parts) or len({p.shape[:axis] + p.shape[axis + 1 :] for p in parts}) > 1:
         raise ModelError(f"shapes {[part.shape for part in parts]} cannot join on axis {axis}; the others must agree")
-    parts = [part for part in parts if part.size] or parts
-    dtype, bounds = parts[0].dtype, None
-    if builder.exact_integers and any(is_integer(part.dtype) and not part.is_constant for part in parts):
-        parts = [as_integer(part) for part in parts]
-        bounds = min(part.bounds[0] for part in parts), max(part.bounds[1] for part in parts)
-        dtype = narrowest(*bounds)
-    elif any(part.dtype != dtype for part in parts):
-        raise ModelError(f"the parts have the types {[str(part.dtype) for part in parts]}; cast them to one")
+    parts, storage = builder.types.joint_storage([part for part in parts if part.size] or parts)
     if len(parts) == 1:
         return parts[0]
     if all(part.is_constant for part in parts):
@@ -198,8 +193,7 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
     model = max(parts, key=lambda part: (not part.is_constant, part.size))
     order = model.order if model.shape[axis] > 1 else range(model.rank)
-    whole = builder.allocate(dtype, shape, order)
-    whole.buffer.bounds = bounds
+    whole = builder.allocate(storage.dtype, shape, order, storage.bounds)
     start = 0
     for part in parts:
         ranges = [range(extent) for extent in shape]

@@ -20,7 +20,8 @@ from tilec.frontend.builder import current
 from tilec.frontend.drafts import views_in
 from tilec.frontend.primitives import compute
 from tilec.frontend.reach import Reach
-from tilec.frontend.tensor import Tensor, broadcast_shape, constant, elementwise
+from tilec.frontend.shapes import broadcast_shape
+from tilec.frontend.tensor import Tensor, constant, elementwise
 from tilec.ir.arithmetic import maximum, minimum
 from tilec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType, compute_type, value_range
 from tilec.ir.requantization import FloatMultiplier
@@ -76,18 +77,18 @@ class Quantizer:
             return None
         source, (low, high) = Tensor.of(reads[0].value), value_range(reads[0].dtype)
         table = constant(self.levels(x.expr.evaluate(lambda *_: np.arange(low, high + 1))), self.dtype)
-        builder, origin = current(), current().source
-        builder.source = replace(origin, op_types=tuple(dict.fromkeys(x._source.op_types + origin.op_types)))
-        y = compute(x.shape, lambda *i: table.at(source.at(*i).cast(INT32) - low), order=x.order, dtype=self.dtype)
-        builder.source = origin
-        return y
+        origin = current().source
+        with current().attributed_to(replace(origin, op_types=tuple(dict.fromkeys(x.owed_ops + origin.op_types)))):
+            return compute(
+                x.shape, lambda *i: table.at(source.at(*i).cast(INT32) - low), order=x.order, dtype=self.dtype
+            )
 
 
 class Derived(Tensor):
     """A tensor that also knows how it came about, so that its user may take a shortcut."""
 
     def __init__(self, tensor: Tensor) -> None:
-        super().__init__(tensor.expr, tensor.shape, tensor.dtype, tensor._source.op_types)
+        super().__init__(tensor.expr, tensor.shape, tensor.dtype, tensor.owed_ops)
 
 
 class Quantizable(Derived):
@@ -99,12 +100,11 @@ class Quantizable(Derived):
         self._known: dict[Quantizer, Tensor] = {}
 
     def quantized(self, quantizer: Quantizer) -> Tensor:
-        builder, user = current(), current().source
+        builder = current()
         if quantizer in self._known:
             return self._known[quantizer].shared()
-        builder.source = replace(self._origin, output_name=user.output_name)
-        levels = self._levels(quantizer)
-        builder.source = user
+        with builder.attributed_to(replace(self._origin, output_name=builder.source.output_name)):
+            levels = self._levels(quantizer)
         if builder.regions[-1] is self._region:
             self._known[quantizer] = levels
         return levels
@@ -126,7 +126,7 @@ class Dequantized(Quantizable):
         # Built from expressions, as arithmetic on tensors would fold 8-bit weights into floats.
         offset, factor = (part.expand(values.shape).expr for part in (_negated(self.zero_point), self.scale))
         real = (values.expr.cast(wide) + offset).cast(FLOAT32) * factor
-        super().__init__(Tensor(real, values.shape, FLOAT32, values._source.op_types), self._requantized)
+        super().__init__(Tensor(real, values.shape, FLOAT32, values.owed_ops), self._requantized)
 
     @property
     def is_narrow(self) -> bool:

@@ -50,7 +50,7 @@ def routine(
         if min(shape, default=0) < 0:
             raise ModelError(f"its result would have the shape {tuple(shape)}; use no negative size")
     builder, code = current(), Code("r")
-    sources = [x.view if x.view.distinct_size == x.size else x.row_major().view for x in inputs]
+    sources = [x.unbroadcast_view for x in inputs]
     targets = [builder.allocate(dtype, shape) for shape, dtype in outputs]
     if not any(view.size for view in targets):
         return [full(shape, 0, dtype) for shape, dtype in outputs]

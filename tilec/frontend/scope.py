@@ -41,11 +41,8 @@ class Subgraph:
     def __call__(self, *inputs: Any) -> list[Any]:
         if len(inputs) != len(self.proto.input):
             raise ModelError(f"its body takes {len(self.proto.input)} inputs but gets {len(inputs)}; make them agree")
-        source = current().source
-        try:
+        with current().attributed_to(current().source):  # Its nodes each set their own.
             results = self.scope.run(self.proto, {info.name: value for info, value in zip(self.proto.input, inputs)})
-        finally:
-            current().source = source
         return [exact(value) for value in results]
 
 

@@ -10,7 +10,7 @@ from tilec.frontend.primitives import Window, channels_last, compute, convolve, 
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, full
 from tilec.ir.arithmetic import clamp, floor
-from tilec.ir.dtypes import INT32, is_integer
+from tilec.ir.dtypes import INT32
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, const
 from tilec.ir.view import Shape
@@ -126,8 +126,7 @@ class Transposed:
             return parts[0]
         # In an integer graph each phase has its own narrow type, and one without taps that of the weights.
         dtype = next((part.dtype for part in parts if not part.is_constant), parts[0].dtype)
-        dtype = INT32 if current().exact_integers and is_integer(dtype) else dtype
-        whole = current().allocate(dtype, shape, channels_last(len(shape)))
+        whole = current().allocate(current().types.unnarrowed(dtype), shape, channels_last(len(shape)))
         for part, phases in zip(parts, every):
             part.write(whole.slice([range(shape[0]), range(shape[1]), *(places for places, _, _ in phases)]))
         return Tensor.of(whole)

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tilec.frontend.folding import check_foldable
 from tilec.frontend.primitives import compute, concatenate, reduce, take
 from tilec.frontend.registry import op
 from tilec.frontend.routines import Cells, routine
-from tilec.frontend.tensor import Tensor, check_foldable, constant, full
+from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.arithmetic import equal, exp, not_equal, where
 from tilec.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array, compute_type, highest, is_text
 from tilec.ir.errors import ModelError

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tilec.frontend.builder import current
 from tilec.frontend.quantized import Derived
 from tilec.frontend.tensor import Tensor, constant
-from tilec.ir.dtypes import FLOAT64, Array, is_float
+from tilec.ir.dtypes import FLOAT64, Array
 
 Layer = Callable[[Tensor, Tensor | None], Tensor]
 
@@ -34,7 +34,6 @@ class Linear(Derived):
 
 
 def linear(layer: Layer, weights: Tensor, bias: Tensor | None, channel_axis: int) -> Tensor:
-    foldable = is_float(weights.dtype) and weights.is_constant and (bias is None or bias.is_constant)
-    if foldable and not current().exact_integers:
+    if current().types.is_real(weights.dtype) and weights.is_constant and (bias is None or bias.is_constant):
         return Linear(layer, weights, bias, channel_axis)
     return layer(weights, bias)

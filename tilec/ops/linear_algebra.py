@@ -8,7 +8,8 @@ from math import prod
 from tilec.frontend.primitives import compute, matmul, reduce
 from tilec.frontend.registry import op
 from tilec.frontend.routines import Cells, routine
-from tilec.frontend.tensor import Tensor, broadcast_shape
+from tilec.frontend.shapes import broadcast_shape
+from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import equal, not_equal, where
 from tilec.ir.dtypes import compute_type, is_float
 from tilec.ir.errors import ModelError

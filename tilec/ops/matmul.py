@@ -26,7 +26,8 @@ def gemm(
 ) -> Tensor:
     """Operands of a higher rank, which PULP files have, broadcast as in MatMul."""
     a, b = oriented(a, transA), oriented(b, transB)
-    if is_integer(a.dtype) and not current().exact_integers and not (alpha.is_integer() and beta.is_integer()):
+    truncates = is_integer(a.dtype) and not current().types.stands_for_float(a.dtype)
+    if truncates and not (alpha.is_integer() and beta.is_integer()):
         wide = [None if x is None else x.cast(FLOAT64) for x in (a, b, c)]
         return gemm(*wide, alpha=alpha, beta=beta).cast(a.dtype)  # type: ignore[arg-type]
 

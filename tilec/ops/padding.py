@@ -8,9 +8,9 @@ from tilec.frontend.builder import current
 from tilec.frontend.primitives import Window, compute
 from tilec.frontend.quantized import Derived
 from tilec.frontend.registry import op
-from tilec.frontend.tensor import Tensor, as_tensor, is_whole
+from tilec.frontend.tensor import Tensor, as_tensor
 from tilec.ir.arithmetic import clamp, minimum, remainder, where
-from tilec.ir.dtypes import FLOAT32, INT32, Scalar, is_integer, lowest, value_range
+from tilec.ir.dtypes import FLOAT32, Scalar, is_integer, lowest
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, const
 
@@ -90,10 +90,8 @@ def _bordered(x: Tensor, margins: Margins, value: Tensor | None) -> Tensor:
         fill = value.item()
         if is_integer(x.stored().dtype) and fill == lowest(FLOAT32):
             fill = lowest(x.dtype)
-        elif current().exact_integers and is_integer(x.dtype):
-            low, high = value_range(x.dtype)
-            if not (is_whole(value) and low <= fill <= high):
-                return _bordered_at_run_time(x.cast(INT32 if is_whole(value) else FLOAT32), margins, value)
+        elif wider := current().types.type_with(x.dtype, value):
+            return _bordered_at_run_time(x.cast(wider), margins, value)
         return Padded(x, margins, const(fill, x.expr.dtype).value)
     return _bordered_at_run_time(x, margins, value)
 

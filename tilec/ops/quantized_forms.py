@@ -12,7 +12,8 @@ from tilec.frontend.primitives import pool, reduce
 from tilec.frontend.quantized import Dequantized, Quantizable, Quantizer
 from tilec.frontend.reach import Reach
 from tilec.frontend.registry import Call, integer_form
-from tilec.frontend.tensor import Tensor, broadcast_shape, constant
+from tilec.frontend.shapes import broadcast_shape
+from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.dtypes import FLOAT32, INT64
 from tilec.ops.padding import absorb_padding
 from tilec.ops.windows import Sliding

@@ -11,7 +11,8 @@ from tilec.frontend.primitives import Window, channels_last, convolve, flip, mat
 from tilec.frontend.quantized import BYTES, Dequantized, Quantizable, Quantizer
 from tilec.frontend.reach import Reach
 from tilec.frontend.registry import Call, integer_form, op
-from tilec.frontend.tensor import Tensor, broadcast_shape, full
+from tilec.frontend.shapes import broadcast_shape
+from tilec.frontend.tensor import Tensor, full
 from tilec.ir.dtypes import FLOAT32, INT8, INT16, INT32, compute_type, narrowest
 from tilec.ir.errors import ModelError
 from tilec.ops.conv import Transposed, per_channel

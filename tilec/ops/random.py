@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilec.frontend.builder import current
+from tilec.frontend.folding import check_foldable
 from tilec.frontend.model_inputs import element_type
 from tilec.frontend.primitives import reduce
 from tilec.frontend.registry import op
-from tilec.frontend.tensor import Tensor, check_foldable, constant, full
+from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.arithmetic import exp, minimum, where
 from tilec.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, compute_type
 from tilec.ir.errors import ModelError

@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from tilec.frontend.folding import check_foldable
 from tilec.frontend.primitives import compute
 from tilec.frontend.registry import op
-from tilec.frontend.tensor import Tensor, check_foldable, constant
+from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.arithmetic import clamp, rint, where
 from tilec.ir.dtypes import FLOAT32, FLOAT64, INT32, Array, compute_type, is_float, narrowest, value_range
 from tilec.ir.errors import ModelError

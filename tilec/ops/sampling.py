@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from tilec.frontend.folding import check_foldable
 from tilec.frontend.primitives import compute, matmul
 from tilec.frontend.registry import op
-from tilec.frontend.tensor import Tensor, check_foldable, constant
+from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.arithmetic import clamp, equal, floor, minimum, rint, where
 from tilec.ir.dtypes import BOOL, INT32, is_float
 from tilec.ir.errors import ModelError

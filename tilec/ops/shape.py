@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from tilec.frontend.primitives import concatenate, flip
 from tilec.frontend.registry import NodeInfo, op
-from tilec.frontend.tensor import Tensor, broadcast_shape, constant
+from tilec.frontend.shapes import broadcast_shape
+from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.dtypes import INT64
 from tilec.ir.errors import ModelError
 

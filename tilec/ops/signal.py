@@ -5,10 +5,11 @@ from math import isqrt
 
 import numpy as np
 
+from tilec.frontend.folding import check_foldable
 from tilec.frontend.model_inputs import element_type
 from tilec.frontend.primitives import compute, concatenate, matmul
 from tilec.frontend.registry import op
-from tilec.frontend.tensor import Tensor, check_foldable, constant, full
+from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.dtypes import FLOAT64, INT64, Array, compute_type
 from tilec.ir.errors import ModelError
 

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Collection
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import onnx
 
 from tilec.frontend.builder import current
-from tilec.frontend.registry import ANY_DOMAIN, NodeInfo, op
-from tilec.frontend.tensor import Tensor, as_integer
+from tilec.frontend.registry import ANY_DOMAIN, Lowering, NodeInfo, op
+from tilec.frontend.tensor import Tensor
+from tilec.frontend.type_rules import ExactIntegers, as_integer
 from tilec.ir.arithmetic import clamp, sqrt
 from tilec.ir.dtypes import FLOAT32, INT32, INT64, narrowest
 from tilec.ir.errors import ModelError
-
-Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 # Tells an operator from a namesake, by the names of a node's attributes and the number of its inputs.
 Selector = Callable[[Collection[str], int], bool]
@@ -52,6 +51,10 @@ def is_integer_node(node: onnx.NodeProto) -> bool:
     where = _INTEGER_OPERATORS.get(node.op_type)
     names = {attribute.name for attribute in node.attribute}
     return node.op_type in _INTEGER_OPERATORS and (where is None or where(names, len(node.input)))
+
+
+def in_integer_graph() -> bool:
+    return isinstance(current().types, ExactIntegers)
 
 
 def read_loosely(node: NodeInfo, why: str) -> None:

@@ -13,7 +13,7 @@ from tilec.ir.dtypes import FLOAT32, INT32, narrowest
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ops.normalization import moments, rms_normalization
-from tilec.ops.pulp.dialect import dialect, read_loosely
+from tilec.ops.pulp.dialect import dialect, in_integer_graph, read_loosely
 from tilec.ops.real import mean, widened
 from tilec.ops.softmax import log_softmax_over
 
@@ -42,7 +42,7 @@ def quant(
         return minimum(Expr.apply("max", low, whole), high)  # In this order NaN gives `low`.
 
     y = elementwise(level, x.cast(FLOAT32))
-    return y.cast(INT32).cast(narrowest(low, high)) if current().exact_integers else y
+    return y.cast(INT32).cast(narrowest(low, high)) if in_integer_graph() else y
 
 
 @dialect("Dequant")

@@ -10,11 +10,12 @@ from tilec.frontend.builder import current
 from tilec.frontend.primitives import matmul
 from tilec.frontend.protos import domain_name, opset_versions
 from tilec.frontend.registry import Call, NodeInfo, apply_standard, integer_form, op
-from tilec.frontend.tensor import Tensor, as_integer, as_tensor, constant
-from tilec.ir.dtypes import FLOAT32, INT64, is_integer
+from tilec.frontend.tensor import Tensor, as_tensor, constant
+from tilec.frontend.type_rules import as_integer
+from tilec.ir.dtypes import FLOAT32, INT64
 from tilec.ops.normalization import StashType, layer_normalization
 from tilec.ops.padding import Mode, margins_of, padded
-from tilec.ops.pulp.dialect import read_loosely
+from tilec.ops.pulp.dialect import in_integer_graph, read_loosely
 from tilec.ops.pulp.functions import rounded_mean
 
 _NEWEST = 20
@@ -106,7 +107,7 @@ def with_axes(
 
 def _stands_for_floats(x: Tensor) -> bool:
     """Whether it is data of an integer graph, and not part of some shape arithmetic."""
-    return current().exact_integers and is_integer(x.dtype) and not x.is_constant and x.dtype != INT64
+    return current().types.stands_for_float(x.dtype) and not x.is_constant and x.dtype != INT64
 
 
 @integer_form("ReduceMean")
@@ -128,7 +129,7 @@ def real_division(call: Call, a: Tensor, b: Tensor) -> Tensor | None:
 @integer_form("MatMulInteger")
 def plain_product(call: Call, a: Tensor, b: Tensor, *zero_points: Tensor | None) -> Tensor | None:
     """Its operands may be declared as floats, or be wider than 8 bits."""
-    if not current().exact_integers:
+    if not in_integer_graph():
         return None
     operands = [as_integer(x).stored() for x in (a, b)]
     zeros = [None if x is None else as_integer(x) for x in zero_points]

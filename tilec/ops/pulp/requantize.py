@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilec.frontend.drafts import views_in
+from tilec.frontend.drafts import is_known
 from tilec.frontend.primitives import matmul
 from tilec.frontend.registry import convert_attribute
-from tilec.frontend.tensor import Tensor, broadcast_shape, constant, elementwise
+from tilec.frontend.shapes import broadcast_shape
+from tilec.frontend.tensor import Tensor, constant, elementwise
 from tilec.ir.dtypes import INT32, INT64
 from tilec.ir.errors import ModelError
 from tilec.ir.requantization import IntegerShift
@@ -46,8 +47,8 @@ def _split_bias(x: Tensor) -> tuple[Tensor, Tensor]:
     """`x` without a constant that was last added to it, and that constant."""
     if x.expr.op == "add" and not x.is_constant:
         for rest, bias in (x.expr.args, x.expr.args[::-1]):
-            if all(view.buffer.is_constant and not view.steps for view in views_in(bias)):
-                return Tensor(rest, x.shape, INT32, x._source.op_types), Tensor(bias, x.shape)
+            if is_known(bias):
+                return Tensor(rest, x.shape, INT32, x.owed_ops), Tensor(bias, x.shape)
     return x, constant(0, INT32)
 
 

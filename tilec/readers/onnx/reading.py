@@ -8,6 +8,7 @@ import tilec.ops  # noqa: F401
 from tilec.frontend.importer import import_model
 from tilec.frontend.model_inputs import InputSettings
 from tilec.frontend.protos import all_nodes, declared_shapes, tensor_array
+from tilec.frontend.type_rules import ExactIntegers, TypeRules
 from tilec.ir.dtypes import is_integer
 from tilec.ir.graph import Graph, Port, Ports, Quantization
 from tilec.ops.pulp.dialect import is_integer_node
@@ -21,7 +22,7 @@ _OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "QGe
 
 def read_graph(model: onnx.ModelProto, settings: InputSettings) -> Graph:
     model, notices = with_last_axis_softmax(model)
-    graph = import_model(model, settings, exact_integers=is_integer_graph(model, settings))
+    graph = import_model(model, settings, ExactIntegers() if is_integer_graph(model, settings) else TypeRules())
     inputs = {name: _described(model.graph, ports, forward=True) for name, ports in graph.inputs.items()}
     outputs = {name: _described(model.graph, ports, forward=False) for name, ports in graph.outputs.items()}
     for name, shape in declared_shapes(model.graph).items():
