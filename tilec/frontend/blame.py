@@ -9,7 +9,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from tilec.frontend.builder import current
-from tilec.frontend.counts import Counted
+from tilec.frontend.counts import Counted, padded
 from tilec.frontend.protos import bodies, describe
 from tilec.frontend.registry import COMMENT, NodeInfo
 from tilec.frontend.tensor import Tensor
@@ -76,7 +76,7 @@ def _declared_type(value: Any, formal: OpSchema.FormalParameter) -> onnx.TypePro
     if isinstance(value, list) and value:
         item = _declared_type(value[0], formal).tensor_type.elem_type
         return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(item, None))
-    tensor = value.padded if isinstance(value, Counted) else value
+    tensor = padded(value)
     if not isinstance(tensor, Tensor):
         return onnx.TypeProto()
     element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
@@ -92,7 +92,7 @@ def _type_name(element: int) -> str:
 
 
 def _summary(value: Any) -> str:
-    tensor = value.padded if isinstance(value, Counted) else value
+    tensor = padded(value)
     if isinstance(tensor, Tensor):
         return f"{tensor.dtype} {tensor.shape}"
     return "a sequence" if isinstance(value, list) else "no tensor"

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
-from tilec.frontend.counts import Counted
+from tilec.frontend.counts import exact
 from tilec.frontend.protos import domain_name
 from tilec.frontend.registry import NodeInfo, Operator, find_operator
 from tilec.frontend.tensor import Tensor
@@ -89,7 +89,7 @@ def _check_attributes(node: NodeInfo, known: Iterable[str]) -> None:
 
 
 def _type_of(value: Any) -> onnx.TypeProto:
-    tensor = value.exact() if isinstance(value, Counted) else value
+    tensor = exact(value)
     if not isinstance(tensor, Tensor):
         return onnx.TypeProto()
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)

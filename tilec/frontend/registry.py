@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 
 import numpy as np
 
+from tilec.frontend.counts import CountRule, run_counted
 from tilec.frontend.primitives import note
 from tilec.frontend.quantized import IN_FLOAT, Dequantized
 from tilec.frontend.tensor import Tensor
@@ -46,6 +47,7 @@ class Operator:
     when: Callable[[NodeInfo], bool] | None = None  # A dialect's reading, which wins where it applies.
     limits: str = ""
     host_only: bool = False
+    counts: CountRule | None = None
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -61,6 +63,11 @@ class Operator:
     def attributes(self) -> dict[str, inspect.Parameter]:
         """By ONNX name; a trailing underscore lets a parameter avoid a Python keyword."""
         return {p.name.rstrip("_"): p for p in self.parameters if p.kind == p.KEYWORD_ONLY and p.name != "node"}
+
+    @property
+    def count_rule(self) -> CountRule | None:
+        declarations = [self, *OPERATORS.get(self.name, [])]
+        return next((other.counts for other in declarations if other.counts and other.domain == self.domain), None)
 
     def keywords(self, node: NodeInfo) -> dict[str, Any]:
         """The node's attributes as arguments. Each is honoured or refused."""
@@ -80,6 +87,10 @@ class Operator:
         return keywords
 
     def __call__(self, node: NodeInfo, inputs: Sequence[Any]) -> Any:
+        keywords = self.keywords(node)
+        return run_counted(self.count_rule, inputs, keywords, partial(self._run, node, keywords))
+
+    def _check_inputs(self, inputs: Sequence[Any]) -> None:
         fixed = [p for p in self.inputs if p.kind != p.VAR_POSITIONAL]
         if len(inputs) > len(fixed) and len(fixed) == len(self.inputs):
             raise ModelError(f"it has {len(inputs)} inputs; give it at most {len(fixed)}")
@@ -88,9 +99,13 @@ class Operator:
                 raise ModelError(f"input {position} ({parameter.name}) is missing; connect it")
         for position, value in enumerate(inputs):
             _check_kind(position, self.inputs[min(position, len(self.inputs) - 1)], value)
-        values, keywords = [None if value is ABSENT else value for value in inputs], self.keywords(node)
+
+    def _run(self, node: NodeInfo, keywords: Mapping[str, Any], inputs: Sequence[Any]) -> Any:
+        self._check_inputs(inputs)
+        values = [None if value is ABSENT else value for value in inputs]
         standard = partial(self.function, **keywords)
-        for form in INTEGER_FORMS.get(self.name, []) if self.domain == "" else []:
+        forms = INTEGER_FORMS.get(self.name, []) if self.domain == "" else []
+        for form in forms:
             if (result := form(Call(node, standard, keywords), *values)) is not None:
                 return result
         if any(isinstance(value, Dequantized) and not value.is_constant for value in values):
@@ -131,11 +146,16 @@ def op(
     when: Callable[[NodeInfo], bool] | None = None,
     limits: str = "",
     host_only: bool = False,
+    counts: CountRule | None = None,
 ) -> Callable[[Lowering], Lowering]:
-    """Declare the operator `name` from opset `since` on, until a later declaration takes over."""
+    """Declare the operator `name` from opset `since` on, until a later declaration takes over.
+
+    `counts` passes on a size that is known only at run time. One rule serves every declaration of the operator.
+    """
 
     def register(function: Lowering) -> Lowering:
-        OPERATORS.setdefault(name, []).append(Operator(name, domain, since, function, when, limits, host_only))
+        operator = Operator(name, domain, since, function, when, limits, host_only, counts)
+        OPERATORS.setdefault(name, []).append(operator)
         return function
 
     return register

@@ -12,7 +12,7 @@ import onnx
 
 from tilec.frontend.blame import crash_error, schema_violation
 from tilec.frontend.builder import current
-from tilec.frontend.counts import exact, run_counted
+from tilec.frontend.counts import exact
 from tilec.frontend.functions import Functions, SchemaFunction, local_functions, resolve
 from tilec.frontend.protos import (
     DeclaredShapes,
@@ -136,7 +136,7 @@ class Scope:
                 current().host_only.append(f"{describe(node)} runs only on the host")
             while inputs and inputs[-1] is ABSENT:
                 inputs.pop()
-            result = run_counted(info, inputs, lambda values: meaning(info, values))
+            result = meaning(info, inputs)
         else:
             result = self.entered(meaning, node)._call(meaning, inputs)
         results = result if isinstance(result, tuple) else (result,)  # A list is one output: a sequence.

@@ -7,14 +7,15 @@ from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import clamp, erf, exp, expm1, log1p, maximum, minimum, tanh, where
 from tilec.ir.dtypes import FLOAT32, FLOAT64, DType, float_info, is_float
+from tilec.ops import count_rules
 
 
-@op("Relu")
+@op("Relu", counts=count_rules.elementwise)
 def relu(x: Tensor) -> Tensor:
     return maximum(x, 0)
 
 
-@op("Clip", since=11)
+@op("Clip", since=11, counts=count_rules.elementwise)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     low, high = (None if limit is None else limit.reshape(()) for limit in (low, high))
     return _clipped(x, low, high, x.dtype)
@@ -34,12 +35,12 @@ def _clipped(x: Tensor, low: Tensor | float | None, high: Tensor | float | None,
     return x if high is None else minimum(x, high)
 
 
-@op("Sigmoid")
+@op("Sigmoid", counts=count_rules.elementwise)
 def sigmoid(x: Tensor) -> Tensor:
     return 1 / (1 + exp(-x))
 
 
-@op("LeakyRelu")
+@op("LeakyRelu", counts=count_rules.elementwise)
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return where(x < 0, x * alpha, x)
 

@@ -26,12 +26,13 @@ from tilec.ir.dtypes import (
 )
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
+from tilec.ops import count_rules
 
 RoundMode = Literal["up", "down", "nearest"]
 _POWERS_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
 
 
-@op("Cast")
+@op("Cast", counts=count_rules.elementwise)
 def cast(x: Tensor, *, to: int, saturate: bool = True, round_mode: RoundMode = "up") -> Tensor:
     return converted(x, element_type(to), saturate, round_mode)
 

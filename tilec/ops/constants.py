@@ -12,6 +12,7 @@ from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.arithmetic import equal
 from tilec.ir.dtypes import FLOAT32, INT64, compute_type, is_float
 from tilec.ir.errors import ModelError
+from tilec.ops import count_rules
 from tilec.ops.shape import extents_in
 
 
@@ -44,7 +45,7 @@ def constant_of_shape(shape: Tensor, *, value: np.ndarray | None = None) -> Tens
     return constant(np.float32(0) if value is None else value).reshape(()).expand(extents_in(shape))
 
 
-@op("Shape")
+@op("Shape", counts=count_rules.shape)
 def shape_(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
     return constant(x.shape[start:end], INT64)
 

@@ -9,22 +9,8 @@ from tilec.frontend.tensor import Tensor, common, constant, elementwise
 from tilec.ir.arithmetic import equal, maximum, minimum, not_equal, remainder, sqrt, where
 from tilec.ir.dtypes import BOOL, FLOAT64, is_float, is_text
 from tilec.ir.expr import Expr, const
+from tilec.ops import count_rules
 
-_UNARY = {
-    "Abs": "abs",
-    "Neg": "neg",
-    "Not": "not",
-    "BitwiseNot": "not",
-    **{name: name.lower() for name in ("Sqrt", "Exp", "Expm1", "Log", "Log1p", "Sin", "Cos", "Tan", "Sinh", "Cosh")},
-    **{name: name.lower() for name in ("Tanh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")},
-}
-_ROUNDING = {"Floor": "floor", "Ceil": "ceil", "Round": "rint"}
-_BINARY = {
-    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor")},
-    **{f"Bitwise{name}": name.lower() for name in ("And", "Or", "Xor")},
-    "Less": "lt",
-    "LessOrEqual": "le",
-}
 _MAX_MULTIPLIED_POWER = 4
 _EXPONENT_BITS = 6  # Any base but 0, 1 and -1 overflows 64 bits beyond that.
 
@@ -41,34 +27,44 @@ def _binary(scalar_op: str) -> Callable[[Tensor, Tensor], Tensor]:
     return lambda a, b: a.apply(scalar_op, a, b)
 
 
-for _table, _lowering in ((_UNARY, _unary), (_ROUNDING, _rounding), (_BINARY, _binary)):
-    for _name, _scalar_op in _table.items():
-        op(_name)(_lowering(_scalar_op))
+for _name in ("Abs", "Neg", "Not", "Sqrt", "Exp", "Log", "Tanh"):
+    op(_name, counts=count_rules.elementwise)(_unary(_name.lower()))
+for _name in ("Expm1", "Log1p", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"):
+    op(_name)(_unary(_name.lower()))
+for _name, _scalar_op in {"Floor": "floor", "Ceil": "ceil", "Round": "rint"}.items():
+    op(_name, counts=count_rules.elementwise)(_rounding(_scalar_op))
+for _name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor"):
+    op(_name, counts=count_rules.elementwise)(_binary(_name.lower()))
+for _name in ("And", "Or", "Xor"):
+    op(f"Bitwise{_name}")(_binary(_name.lower()))
+op("BitwiseNot")(_unary("not"))
+op("Less", counts=count_rules.elementwise)(_binary("lt"))
+op("LessOrEqual", counts=count_rules.elementwise)(_binary("le"))
 
 
-@op("Greater")
+@op("Greater", counts=count_rules.elementwise)
 def greater(a: Tensor, b: Tensor) -> Tensor:
     return a > b
 
 
-@op("GreaterOrEqual")
+@op("GreaterOrEqual", counts=count_rules.elementwise)
 def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
     return a >= b
 
 
-@op("Equal")
+@op("Equal", counts=count_rules.elementwise)
 def equal_(a: Tensor, b: Tensor) -> Tensor:
     return constant(a.value == b.value, BOOL) if is_text(a.dtype) else equal(a, b)
 
 
-@op("Where")
+@op("Where", counts=count_rules.elementwise)
 def where_(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     if is_text(x.dtype):
         return constant(condition.value.astype(int).choose([y.value, x.value]), x.dtype)
     return where(condition, x, y)
 
 
-@op("Reciprocal")
+@op("Reciprocal", counts=count_rules.elementwise)
 def reciprocal(x: Tensor) -> Tensor:
     return 1 / x
 
@@ -94,7 +90,7 @@ def is_inf(x: Tensor, *, detect_negative: bool = True, detect_positive: bool = T
     return elementwise(lambda v: (equal(v, infinity) & detect_positive) | (equal(v, -infinity) & detect_negative), x)
 
 
-@op("Mod")
+@op("Mod", counts=count_rules.elementwise)
 def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
     if fmod:
         return remainder(a, b)
@@ -113,7 +109,7 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: Literal["LEFT", "RIGHT"])
     return where(within, x >> amount, x >> (width - 1) if x.dtype.kind == "i" else 0)
 
 
-@op("Pow")
+@op("Pow", counts=count_rules.elementwise)
 def power(x: Tensor, exponent: Tensor) -> Tensor:
     if exponent.is_constant and exponent.size == 1 and exponent.rank <= x.rank:
         if exponent.item() in range(1, _MAX_MULTIPLIED_POWER + 1):
@@ -145,21 +141,21 @@ def _extreme(choose: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -
     return where(is_nan(b), b, choose(a, b))
 
 
-@op("Max")
+@op("Max", counts=count_rules.elementwise)
 def max_(first: Tensor, *rest: Tensor) -> Tensor:
     return reduce(lambda a, b: _extreme(maximum, a, b), rest, first)
 
 
-@op("Min")
+@op("Min", counts=count_rules.elementwise)
 def min_(first: Tensor, *rest: Tensor) -> Tensor:
     return reduce(lambda a, b: _extreme(minimum, a, b), rest, first)
 
 
-@op("Sum")
+@op("Sum", counts=count_rules.elementwise)
 def sum_(first: Tensor, *rest: Tensor) -> Tensor:
     return sum(rest, first)
 
 
-@op("Mean")
+@op("Mean", counts=count_rules.elementwise)
 def mean(first: Tensor, *rest: Tensor) -> Tensor:
     return sum(rest, first) / (1 + len(rest))

@@ -7,6 +7,7 @@ from tilec.ir.arithmetic import equal, where
 from tilec.ir.dtypes import INT32, INT64, is_float, is_text
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
+from tilec.ops import count_rules
 
 
 def check_indices(indices: Tensor) -> Tensor:
@@ -15,7 +16,7 @@ def check_indices(indices: Tensor) -> Tensor:
     return indices
 
 
-@op("Gather")
+@op("Gather", counts=count_rules.gather)
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if is_text(x.dtype):
         return constant(x.value.take(indices.value, x.axis(axis)), x.dtype)
@@ -39,7 +40,7 @@ def check_element_indices(x: Tensor, indices: Tensor, axis: int) -> None:
         raise ModelError(f"indices of shape {indices.shape} do not fit {x.shape}; only axis {axis} may be longer")
 
 
-@op("GatherND")
+@op("GatherND", counts=count_rules.gather_nd)
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     lead, depth = check_indices(indices).rank - 1, indices.shape[indices.axis(-1)]
     if not 0 <= batch_dims <= min(lead, x.rank - depth) or indices.shape[:batch_dims] != x.shape[:batch_dims]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
+from tilec.frontend.counts import CountRule
 from tilec.frontend.primitives import compute, reduce
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor
@@ -11,11 +12,14 @@ from tilec.ir.dtypes import BOOL, FLOAT64, INT64, UINT8, compute_type, is_float,
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Reducer
+from tilec.ops import count_rules
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]  # It keeps the reduced axes.
 
 
-def reduction(name: str, axes_input_since: int = 18, *, real: bool = False) -> Callable[[Reduction], Reduction]:
+def reduction(
+    name: str, axes_input_since: int = 18, *, real: bool = False, counts: CountRule | None = count_rules.reduction
+) -> Callable[[Reduction], Reduction]:
     """Declare both spellings of a Reduce operator. With `real`, integers are reduced as doubles."""
 
     def register(function: Reduction) -> Reduction:
@@ -29,7 +33,7 @@ def reduction(name: str, axes_input_since: int = 18, *, real: bool = False) -> C
                 result = function(x, chosen)
             return result if keepdims else result.reshape([n for axis, n in enumerate(x.shape) if axis not in chosen])
 
-        @op(name)
+        @op(name, counts=counts)
         def by_attribute(x: Tensor, *, axes: Sequence[int] = (), keepdims: bool = True) -> Tensor:
             return over(x, axes or range(x.rank), keepdims)
 
@@ -81,7 +85,7 @@ def reduce_l1(x: Tensor, axes: Sequence[int]) -> Tensor:
     return reduce(abs(x), "add", axes)
 
 
-@reduction("ReduceSumSquare")
+@reduction("ReduceSumSquare", counts=None)
 def reduce_sum_square(x: Tensor, axes: Sequence[int]) -> Tensor:
     return reduce(x * x, "add", axes)
 
@@ -91,12 +95,12 @@ def reduce_l2(x: Tensor, axes: Sequence[int]) -> Tensor:
     return sqrt(reduce_sum_square(x, axes))
 
 
-@reduction("ReduceLogSum", real=True)
+@reduction("ReduceLogSum", real=True, counts=None)
 def reduce_log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
     return log(reduce(x, "add", axes))
 
 
-@reduction("ReduceLogSumExp", real=True)
+@reduction("ReduceLogSumExp", real=True, counts=None)
 def reduce_log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     peak = reduce(x.stored(), "max", axes)
     shift = where(abs(peak) < float("inf"), peak, 0).stored()  # So that exp cannot overflow.

@@ -11,14 +11,15 @@ from tilec.frontend.shapes import broadcast_shape
 from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.dtypes import INT64
 from tilec.ir.errors import ModelError
+from tilec.ops import count_rules
 
 
-@op("Identity")
+@op("Identity", counts=count_rules.elementwise)
 def identity(x: Any) -> Any:
     return x
 
 
-@op("Reshape", since=5)
+@op("Reshape", since=5, counts=count_rules.reshape)
 def reshape(x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Tensor:
     extents = shape.ints()
     if not allowzero:
@@ -34,12 +35,12 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     return x.reshape((prod(x.shape[:axis]), prod(x.shape[axis:])))
 
 
-@op("Transpose")
+@op("Transpose", counts=count_rules.transpose)
 def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     return x.transpose(range(x.rank)[::-1] if perm is None else perm)
 
 
-@op("Squeeze", since=13)
+@op("Squeeze", since=13, counts=count_rules.squeeze)
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
     return squeeze_by_attribute(x, axes=None if axes is None else axes.ints())
 
@@ -52,7 +53,7 @@ def squeeze_by_attribute(x: Tensor, *, axes: Sequence[int] | None = None) -> Ten
     return x.reshape([extent for axis, extent in enumerate(x.shape) if axis not in dropped])
 
 
-@op("Unsqueeze", since=13)
+@op("Unsqueeze", since=13, counts=count_rules.unsqueeze)
 def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
     return x.unsqueeze(*axes.ints())
 
@@ -85,7 +86,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
     return x
 
 
-@op("Slice", since=10)
+@op("Slice", since=10, counts=count_rules.slice_)
 def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None) -> Tensor:
     chosen = range(starts.size) if axes is None else axes.ints()
     strides = [1] * starts.size if steps is None else steps.ints()
@@ -109,12 +110,12 @@ def slice_by_attributes(
     return slice_(x, constant(starts, INT64), constant(ends, INT64), None if axes is None else constant(axes, INT64))
 
 
-@op("Concat")
+@op("Concat", counts=count_rules.concat)
 def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
     return concatenate([first, *rest], axis)
 
 
-@op("Split", since=13)
+@op("Split", since=13, counts=count_rules.split)
 def split(
     x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, num_outputs: int | None = None, node: NodeInfo
 ) -> tuple[Tensor, ...]:
