@@ -28,6 +28,7 @@ from tilec.planner.variants import refusal
 _MAX_BUNDLES = 4  # A group with more tensors than this keeps them in L1 in bundles.
 _FUSION_ALLOWANCE = 2.0  # A group that costs this much more than its layers apart is not grown further ...
 _FUSION_PATIENCE = 1  # ... nor is one that failed to pay more often than this.
+_PREFETCH_SHARES = (0, 1 / 3, 3 / 5)  # Of its L1, what a group may leave to the next one's first constants.
 _STAGING_SIZES = 5
 _KEPT_FRONTS = 64  # Fronts are large, and equal shapes tend to be close together.
 
@@ -181,8 +182,8 @@ class Lister:
                 continue
             # Others may want part of what is left: tensors that pass by, and the next group's first constants.
             claims = {0, sum(passing), *sorted(passing)[-2:]}
-            ahead = min(self._constant_bytes(variant.last + 1), left // 3)
-            capacities = sorted({left - claim - early for claim in claims for early in (0, ahead)}, reverse=True)
+            ahead = {min(self._constant_bytes(variant.last + 1), int(left * share)) for share in _PREFETCH_SHARES}
+            capacities = sorted({left - claim - early for claim in claims for early in ahead}, reverse=True)
             for in_l3 in homes_in_l3:
                 for tiling in self._tilings(variant, resident, in_l3, tuple(capacities), stagings):
                     yield Option(variant, tiling, False, overwrites)
