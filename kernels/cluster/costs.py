@@ -5,20 +5,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 from importlib import resources
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from tilec.ir.dtypes import Array, is_float
+from tilec.ir.dtypes import Array, is_float, is_storage_only
 from tilec.ir.engine import Extents
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Nest, is_plain, parallel_loops, reduction_loops
 from tilec.kernels.cluster.instruction_counts import divider_cycles, expression_cycles
-from tilec.kernels.cluster.work_split import (
-    LONG_RUN,
-    counted_loops,
-    element_step,
-    fixed_divisors,
-)
+from tilec.kernels.cluster.work_split import LONG_RUN, counted_loops, element_step, fixed_divisors
 
 _FITTED: dict[str, dict[str, float]] = tomllib.loads(resources.files(__package__).joinpath("cycles.toml").read_text())
 SHARED_CYCLES = _FITTED["shared"]
@@ -44,22 +40,33 @@ def busiest_share(outer: Array, inner: Array, cores: int) -> tuple[Array, Array]
     return share, np.minimum(-(-share // inner) + ~aligned * (1 - np.minimum(share % inner == 1, 1)), outer)
 
 
+class _Counts(NamedTuple):
+    instructions: int  # Without the loads that stay the same.
+    checked_loads: int
+    encodings: int  # Casts to a type that C lacks. They round, so they take longer than casts from one.
+    is_float: bool
+
+
 @lru_cache(maxsize=4096)
-def _counts(nest: Nest, expr: Expr, loops: tuple[int, ...]) -> tuple[int, int, bool]:
-    """The instructions of `expr` without the loads that `loops` do not move, its checked loads, and if it is float."""
+def _counts(nest: Nest, expr: Expr, loops: tuple[int, ...]) -> _Counts:
+    """For `expr` inside `loops`."""
     operands = [nest.inputs[leaf.value] for leaf in expr.find("input")]
     checked = sum(not is_plain(nest, operand) for operand in operands)
     fixed = sum(is_plain(nest, operand) and operand.loops.isdisjoint(loops) for operand in operands)
     saved = (divider_cycles(expr) - divider_cycles(expr, fixed_divisors(nest))) // 2
-    return expression_cycles(expr) - fixed - saved, checked, any(is_float(part.dtype) for part in expr.walk())
+    encodings = sum(is_storage_only(part.dtype) for part in expr.find("cast"))
+    floats = any(is_float(part.dtype) for part in expr.walk())
+    return _Counts(expression_cycles(expr) - fixed - saved, checked, encodings, floats)
 
 
 def value_cycles(nest: Nest, expr: Expr, loops: Sequence[int]) -> float:
     """The cycles for `expr` and one more instruction, which stores or accumulates it."""
-    instructions, checked, floats = _counts(nest, expr, tuple(loops))
-    return (instructions + 1) * SHARED_CYCLES["float" if floats else "integer"] + checked * SHARED_CYCLES[
-        "checked_load"
-    ]
+    counts = _counts(nest, expr, tuple(loops))
+    return (
+        (counts.instructions + 1) * SHARED_CYCLES["float" if counts.is_float else "integer"]
+        + counts.checked_loads * SHARED_CYCLES["checked_load"]
+        + counts.encodings * SHARED_CYCLES["encoding"]
+    )
 
 
 @lru_cache(maxsize=4096)

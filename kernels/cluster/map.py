@@ -30,7 +30,8 @@ class Map(NestMethod):
         outer = iterations(extents, loops) // inner
         share, runs = busiest_share(outer, inner, cores)
         each = value_cycles(nest, nest.result, loops[-1:]) + _CYCLES["step"] / map_unrolling(nest)
-        return np.asarray(share * each + runs * _CYCLES["run"] + (outer > 1) * SHARED_CYCLES["division"])
+        opening = _CYCLES["call"] + (outer > 1) * SHARED_CYCLES["division"]
+        return np.asarray(opening + share * each + runs * _CYCLES["run"])
 
     def start_cycles(self) -> float:
         times = map_unrolling(self.nest)

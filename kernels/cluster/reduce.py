@@ -47,7 +47,7 @@ class Reduce(NestMethod):
         step = (lanes if byte_maximum(nest) is None else 1) * term + _CYCLES["step"] / unrolling
         block = terms * step + terms / run * lanes * _CYCLES["run"]
         block = block + lanes * value_cycles(nest, nest.result, parallel) + _CYCLES["block"]
-        return np.asarray(blocks * block + (outer > 1) * SHARED_CYCLES["division"])
+        return np.asarray(blocks * block + _CYCLES["call"] + (outer > 1) * SHARED_CYCLES["division"])
 
     def start_cycles(self) -> float:
         assert self.nest.term is not None

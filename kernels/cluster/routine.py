@@ -1,19 +1,18 @@
 """Sorts, scans and the like: plain loops, shared out by batch item."""
 
 from collections.abc import Sequence
-from math import prod
+from math import log2, prod
 
 import numpy as np
 
 from tilec.ir.dtypes import INT32, Array
 from tilec.ir.engine import Extents
+from tilec.ir.expr import Expr
 from tilec.ir.graph import Layer, Routine
 from tilec.ir.schedule import Call
-from tilec.ir.statements import expressions
+from tilec.ir.statements import Assign, Block, For, If, Require, Statement, While
 from tilec.ir.target import Cluster
-from tilec.kernels.cluster.costs import (
-    fitted_cycles,
-)
+from tilec.kernels.cluster.costs import fitted_cycles
 from tilec.kernels.cluster.function import c_function
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.method import ClusterMethod
@@ -36,12 +35,9 @@ class PlainLoops(ClusterMethod):
         layer, cores = self._routine, self.cluster.cores
         split = core_loop(layer, extents, cores)
         items = prod(np.where(split == loop, -(-extent // cores), extent) for loop, extent in enumerate(extents))
-        length = max(operand.view.size for operand in layer.inputs + layer.outputs) / prod(
-            x.extent for x in layer.loops
-        )
-        return np.asarray(
-            items * length * sum(map(expression_cycles, expressions(layer.body))) * _CYCLES["instruction"]
-        )
+        axes = [zip(output.view.shape, output.accesses) for output in layer.outputs]
+        length = max((extent for pairs in axes for extent, access in pairs if not access.terms), default=1)
+        return np.asarray(items * _block_cycles(layer.body, length) + _CYCLES["call"])
 
     def start_cycles(self) -> float:
         return _CYCLES["cold"]
@@ -50,6 +46,32 @@ class PlainLoops(ClusterMethod):
         site = Site(call, INT32)
         split = int(core_loop(call.layer, [span.max_extent for span in call.ranges], self.cluster.cores))
         return Invocation(c_function(self.name, site.kernel(routine_body(site, split))), site.arguments)
+
+
+def _block_cycles(block: Block, length: int) -> float:
+    """`length` is the longest axis of one item's outputs. It stands in for the bounds that only the data give."""
+    return sum(_statement_cycles(statement, length) for statement in block)
+
+
+def _statement_cycles(statement: Statement, length: int) -> float:
+    match statement:
+        case Assign(target, value):
+            return _value_cycles(target) + _value_cycles(value)
+        case Require(condition):
+            return _value_cycles(condition)
+        case If(condition, body, otherwise):  # Each side is taken half of the time.
+            sides = _block_cycles(body, length) + _block_cycles(otherwise, length)
+            return _value_cycles(condition) + _CYCLES["branch"] + sides / 2
+        case While(condition, body):  # Most walk down a heap or a tree.
+            return log2(length + 1) * _CYCLES["depth"] * (_value_cycles(condition) + _block_cycles(body, length))
+        case For(_, start, stop, step, body):
+            known = start.is_constant and stop.is_constant and step.is_constant
+            rounds = len(range(start.value, stop.value, step.value)) if known else length / 2
+            return rounds * (_CYCLES["branch"] + _block_cycles(body, length))
+
+
+def _value_cycles(expr: Expr) -> float:
+    return expression_cycles(expr) * _CYCLES["instruction"] + len(expr.find("element")) * _CYCLES["element"]
 
 
 def core_loop(layer: Layer, extents: Sequence[Array | int], cores: int) -> Array:

@@ -1,0 +1,45 @@
+"""The measured stages, in `stages.jsonl`. A line holds one stage's decisions, as a plan file does, and its cycles.
+
+The decisions are replayed, never made again, so the data outlive any change to the planner's search.
+"""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+from bench.cost_model.workloads import WORKLOADS
+from tilec.api import model_graph
+from tilec.planner.decisions import Decision, decisions, replay
+from tilec.plans.flags import read_flags
+from tilec.readers.onnx.source import open_model
+
+DATA = Path(__file__).with_name("stages.jsonl")
+
+
+def read_stages():
+    """By workload."""
+    stages = defaultdict(list)
+    for line in DATA.read_text().splitlines() if DATA.exists() else ():
+        stage = json.loads(line)
+        stages[stage.pop("workload")].append(stage)
+    return dict(stages)
+
+
+def write_stages(stages):
+    lines = ({"workload": name, **stage} for name in WORKLOADS for stage in stages.get(name, ()))
+    DATA.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
+
+
+def stages_of(plan, cycles):
+    """`cycles` are those of each stage, over all of its runs."""
+    pairs = zip(decisions(plan.planned), cycles, strict=True)
+    return [{"cycles": count, **decision.model_dump(exclude_defaults=True)} for decision, count in pairs]
+
+
+def replayed(name, stages):
+    """The plan that was measured. Raises ScheduleError if the model now becomes other layers."""
+    make_model, l1 = WORKLOADS[name]
+    request = read_flags({"l1": l1})
+    graph = model_graph(open_model(make_model()), request, {})
+    made = [Decision(**{key: value for key, value in stage.items() if key != "cycles"}) for stage in stages]
+    return replay(graph, made, request.settings, set())
