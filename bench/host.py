@@ -2,13 +2,13 @@
 
     python -m bench.host [--only REGEX] [--seconds S] [--no-starts] [--layers]
 
-It reads ../shared. The two take turns, and each one's least time counts. All figures are measured.
+It reads ../shared. The two take turns, and each one's least time counts. All figures are measured. A run of
+every case stores them for `bench.results`.
 """
 
 import argparse
 import gc
 import os
-import platform
 import re
 import subprocess
 import sys
@@ -17,6 +17,7 @@ import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import CFUNCTYPE, addressof, c_int64, create_string_buffer
+from functools import partial
 from math import prod
 from statistics import geometric_mean
 
@@ -25,6 +26,7 @@ import numpy as np
 import onnxruntime
 
 import tilec
+from bench.record import machine, record
 from harness.cases import cases
 from tilec.host.cache import kernel_address
 from tilec.host.executor import Executor
@@ -42,6 +44,8 @@ from tilec.kernels.site import Kernel
 
 MLPERF = [f"mlperf-{model}-{kind}" for model in ("ad", "kws", "resnet8", "vww") for kind in ("f32", "int8")]
 SAMPLES, THREADS = 1000, 2
+SINGLE_COLUMNS = ["Model", "tilec us", "onnxruntime us", "Speed", "GMAC/s", "Of peak", "Memory KiB", "Limit KiB"]
+BATCH_COLUMNS = ["Model", "tilec ms", "onnxruntime ms, by sample", "Speed", "onnxruntime ms, in one call", "Speed"]
 # The first run of a new process, which has yet to import Numba.
 START = """
 import sys, time, numpy, tilec
@@ -136,21 +140,20 @@ def memory_bytes(plan, inputs):
 
 
 def single(case, plan, peaks, options):
+    """The case's row, and its speed."""
     inputs, peer = case.inputs, session(case)
     case.check(plan.run(inputs))
     ours, theirs = least_seconds([lambda: plan.run(inputs), lambda: peer.run(None, inputs)], options.seconds)
     macs = macs_by_type(plan)
     share = sum(count / peaks[dtype] for dtype, count in macs.items()) / ours
     peak, weights, arenas = memory_bytes(plan, inputs)
-    print(
-        f"| {case.name} | {1e6 * ours:,.0f} | {1e6 * theirs:,.0f} | {theirs / ours:.2f} "
-        f"| {sum(macs.values()) / ours / 1e9:.1f} | {share:.0%} "
-        f"| {peak // 1024:,} | {(2 * weights + arenas) // 1024:,} |",
-        flush=True,
-    )
+    row = [case.name, f"{1e6 * ours:,.0f}", f"{1e6 * theirs:,.0f}", f"{theirs / ours:.2f}"]
+    row += [f"{sum(macs.values()) / ours / 1e9:.1f}", f"{share:.0%}"]
+    row += [f"{peak // 1024:,}", f"{(2 * weights + arenas) // 1024:,}"]
+    print(f"{case.name}: {theirs / ours:.2f}", flush=True)
     for stage, seconds in zip(plan.stages, plan.profile(inputs)) if options.layers else ():
         print(f"    {'+'.join(layer.id for layer in stage.layers)}: {1e6 * seconds:.1f} us")
-    return theirs / ours
+    return row, theirs / ours
 
 
 def batch(case, plan, options):
@@ -177,16 +180,20 @@ def batch(case, plan, options):
             ways.append(lambda: team.run(None, {name: samples[:, 0]}))
         ours, *theirs = least_seconds(ways, options.seconds, 1)
     each = min(theirs[:2])
-    together = f"{1e3 * theirs[2]:.0f} | {theirs[2] / ours:.2f}" if theirs[2:] else "- | -"
-    print(f"| {case.name} | {1e3 * ours:.0f} | {1e3 * each:.0f} | {each / ours:.2f} | {together} |", flush=True)
-    return each / ours, min(theirs) / ours
+    together = [f"{1e3 * theirs[2]:.0f}", f"{theirs[2] / ours:.2f}"] if theirs[2:] else ["-", "-"]
+    row = [case.name, f"{1e3 * ours:.0f}", f"{1e3 * each:.0f}", f"{each / ours:.2f}", *together]
+    return row, each / ours, min(theirs) / ours
 
 
-def verdict(work, ratios, mean, least):
-    if ratios:
-        met = geometric_mean(ratios) >= mean and min(ratios) >= least
-        goal = f"{mean}, {least}: {'met' if met else 'missed'}"
-        print(f"| {work} | {geometric_mean(ratios):.2f} | {min(ratios):.2f} | {goal} |")
+def summary_rows(speeds, batches):
+    many = f"MLPerf Tiny, {SAMPLES:,} samples, {THREADS} threads"
+    works = {
+        "MLPerf Tiny, one thread": [speed for name, speed in speeds.items() if name in MLPERF],
+        "Other models, one thread": [speed for name, speed in speeds.items() if name not in MLPERF],
+        f"{many}, against onnxruntime by sample": [each for _, each, _ in batches],
+        f"{many}, against its fastest way": [fastest for _, _, fastest in batches],
+    }
+    return [[work, f"{geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"] for work, ratios in works.items() if ratios]
 
 
 def main():
@@ -200,29 +207,18 @@ def main():
     if not chosen:
         parser.error("no case of ../shared/cases/models matches")
     peaks = {dtype: peak_macs(dtype) for dtype in (FLOAT32, INT32)}
-    print(f"{platform.machine()} {llvmlite.binding.get_host_cpu_name()}, {host_form().name}, {os.cpu_count()} cores")
-    print(f"onnxruntime {onnxruntime.__version__}")
-    print(f"Peak GMAC/s of one core: {peaks[FLOAT32] / 1e9:.0f} in float32, {peaks[INT32] / 1e9:.0f} in int8\n")
-    print("| Model | tilec us | onnxruntime us | Speed | GMAC/s | Of peak | Memory KiB | Limit KiB |")
-    print(f"|---|{'--:|' * 7}")
-    plans, ratios = {}, {}
-    for name, case in chosen.items():
-        plans[name] = planned(case)
-        ratios[name] = single(case, plans[name], peaks, options)
-    print("\n| Model | tilec ms | onnxruntime ms, by sample | Speed | onnxruntime ms, in one call | Speed |")
-    print(f"|---|{'--:|' * 5}")
+    cpu = f"{machine()} ({llvmlite.binding.get_host_cpu_name()}, {host_form().name})"
+    table = partial(record, "host", hardware=f"{cpu}, onnxruntime {onnxruntime.__version__}", keep=not options.only)
+    table("peak", ["GMAC/s", "float32", "int8"], [["One core", *(f"{peak / 1e9:.0f}" for peak in peaks.values())]])
+    plans = {name: planned(case) for name, case in chosen.items()}
+    rows, speeds = zip(*(single(case, plans[name], peaks, options) for name, case in chosen.items()))
+    table("single", SINGLE_COLUMNS, rows)
     batches = [batch(chosen[name], plans[name], options) for name in MLPERF if name in chosen]
-    print("\n| Work | Geometric mean | Least | Goal |\n|---|--:|--:|---|")
-    verdict("MLPerf Tiny, one thread", [x for name, x in ratios.items() if name in MLPERF], 1.5, 1.0)
-    verdict("Other models, one thread", [x for name, x in ratios.items() if name not in MLPERF], 1.0, 0.5)
-    many = f"MLPerf Tiny, {SAMPLES:,} samples, {THREADS} threads"
-    verdict(f"{many}, against onnxruntime by sample", [each for each, _ in batches], 1.5, 1.5)
-    verdict(f"{many}, against its fastest way", [fastest for _, fastest in batches], 1.5, 1.5)
+    table("batch", BATCH_COLUMNS, [row for row, _, _ in batches])
+    table("summary", ["Speed", "Geometric mean", "Least"], summary_rows(dict(zip(chosen, speeds)), batches))
     if not options.no_starts:
-        print("\n| Model | Cold start s | Warm start s |\n|---|--:|--:|")
-        for name, case in chosen.items():
-            cold, warm = start_seconds(case, plans[name])
-            print(f"| {name} | {cold:.1f} | {warm:.1f} |", flush=True)
+        starts = ([name, *(f"{x:.1f}" for x in start_seconds(case, plans[name]))] for name, case in chosen.items())
+        table("starts", ["Model", "Cold s", "Warm s"], starts)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,26 @@
 """Traffic, memory and planning time beside Deeploy's published plans. Every plan is run and checked.
 
-    python -m bench.planner [--gvsoc]
+    python -m bench.planner [--gvsoc] [--peer CHECKOUT]
 
-It reads ../shared. Bytes are planned, and confirmed by counting on the host; cycles with --gvsoc are simulated.
+It reads ../shared, and stores its figures for `bench.results`. Bytes are planned, and confirmed by counting on the
+host.
 """
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 import tilec
+from bench.record import commit_of, record
+from bench.simulator import SIMULATOR, require_simulator, simulate
 from harness.cases import cases
 from harness.runs import check_plan_as_c, run_plan
 
@@ -26,6 +33,23 @@ ROWS = (
     ({"l1": "min"}, "l1_bytes", (1_682, 14_672, 6_727, 11_314)),
 )
 LLAMA = "Models-microLlama-INT8-microLlama8"
+LARGE_MODELS = (
+    ("torch-mbv2-224-int8", {"l2": "8M", "objective": "memory"}),
+    ("torch-mbv2-224-int8", {"l2": "256k"}),
+    ("mlperf-vww-f32", {"l2": "256k"}),
+    (LLAMA, {"l2": "256k"}),
+)
+TIMED_BUDGETS = ("64000", "16000", "min")
+# Prints the CPU seconds for each model at each size of L1, with the tilec of the folder that it runs in.
+TIMER = """
+import sys, time, numpy, tilec
+tilec.plan("demo:autoencoder")
+for l1 in sys.argv[1].split(","):
+    for folder in sys.argv[2:]:
+        inputs, start = dict(numpy.load(f"{folder}/inputs.npz")), time.process_time()
+        tilec.plan(f"{folder}/model.onnx", inputs=inputs, l1=l1)
+        print(time.process_time() - start)
+"""
 
 
 def checked(case, **flags):
@@ -37,53 +61,63 @@ def checked(case, **flags):
     return plan, seconds
 
 
-def as_c(plan, case, platform):
-    with tempfile.TemporaryDirectory() as folder:
-        return check_plan_as_c(plan, case.outputs, folder, case.atol, platform)
+def typed(flags):
+    return " ".join(f"--{key} {value}" for key, value in flags.items())
 
 
-def table(known):
-    print(f"| | {' | '.join(MODELS)} |\n|---|{'--:|' * len(MODELS)}")
+def record_bytes(mlperf):
+    rows = []
     for flags, figure, peers in ROWS:
-        cells = []
-        for model, peer in zip(MODELS, peers):
-            plan, seconds = checked(known[f"Models-MLPerf-{model}"], **flags)
-            cells.append(f"{plan.summary()[figure]:,} ({plan.summary()[figure] / peer:.2g}), {seconds:.1f} s")
-        typed = " ".join(f"--{key} {value}" for key, value in flags.items())
-        print(f"| `{figure}`, `{typed}` | {' | '.join(cells)} |")
-    print()
+        ours = [checked(case, **flags)[0].summary()[figure] for case in mlperf]
+        rows.append([f"`{figure}`, `{typed(flags)}`", *(f"{own:,} ({own / x:.2g})" for own, x in zip(ours, peers))])
+    record("planner", "bytes", ["Bytes (over Deeploy's)", *MODELS], rows)
 
 
-def large_models(known, gvsoc):
-    plan, seconds = checked(known["torch-mbv2-224-int8"], l1="64k", l2="8M", objective="memory")
-    print(f"torch-mbv2-224-int8, --objective memory: l2_bytes {plan.summary()['l2_bytes']:,} ({seconds:.1f} s)")
-    print(f"{LLAMA}: planned in {checked(known[LLAMA], l1='64k')[1]:.1f} s")
-    for name in ("torch-mbv2-224-int8", "mlperf-vww-f32", LLAMA):
-        plan, seconds = checked(known[name], l1="64k", l2="256k")
-        as_c(plan, known[name], "host")
-        summary = plan.summary()
-        simulated = (
-            f", {as_c(plan, known[name], 'gvsoc')['cycles']:,} simulated"
-            if gvsoc and name != "torch-mbv2-224-int8"
-            else ""
-        )
-        print(
-            f"{name}, --l2 256k: right on the host and as C; l3_traffic_bytes {summary['l3_traffic_bytes']:,}, "
-            f"{summary['cycles']:,} cycles predicted{simulated} ({seconds:.1f} s)"
-        )
+def record_large_models(known):
+    rows = []
+    for name, flags in LARGE_MODELS:
+        plan, seconds = checked(known[name], l1="64k", **flags)
+        with tempfile.TemporaryDirectory() as folder:
+            check_plan_as_c(plan, known[name].outputs, folder, known[name].atol)
+        figures = [f"{plan.summary()[key]:,}" for key in ("l2_bytes", "l3_traffic_bytes")]
+        rows.append([f"{name.removeprefix('Models-')}, `{typed(flags)}`", *figures, f"{seconds:.1f}"])
+    record("planner", "large", ["At `--l1 64k`", "`l2_bytes`", "`l3_traffic_bytes`", "Planning, CPU s"], rows)
 
 
-def simulated_cycles(known):
-    print("\n| Simulated cycles | 64000 | over `--no-fuse` | 16000 | over `--no-fuse` | 16000 over 64000 |")
-    print(f"|---|{'--:|' * 5}")
-    for model in MODELS:
-        case = known[f"Models-MLPerf-{model}"]
-        (large, large_plain), (small, small_plain) = (
-            [as_c(checked(case, l1=l1, no_fuse=plain)[0], case, "gvsoc")["cycles"] for plain in (False, True)]
-            for l1 in (64000, 16000)
-        )
-        ratios = large / large_plain, small / small_plain, small / large
-        print(f"| {model} | {large:,} | {ratios[0]:.2f} | {small:,} | {ratios[1]:.2f} | {ratios[2]:.2f} |")
+def planning_seconds(checkout, mlperf):
+    """The less of two runs, by size of L1 and model."""
+    command = [sys.executable, "-c", TIMER, ",".join(TIMED_BUDGETS), *(case.folder for case in mlperf)]
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    runs = [subprocess.check_output(command, cwd=checkout, env=environment).split() for _ in range(2)]
+    return np.array(runs, float).min(axis=0).reshape(len(TIMED_BUDGETS), len(mlperf))
+
+
+def record_planning_time(mlperf, peer):
+    ours = planning_seconds(Path(__file__).resolve().parents[1], mlperf)
+    heading, cells = "CPU s", [[f"{seconds:.2f}" for seconds in row] for row in ours]
+    if peer:
+        heading, ratios = f"CPU s (over {commit_of(peer)}'s)", ours / planning_seconds(peer.resolve(), mlperf)
+        cells = [[f"{cell} ({ratio:.2f})" for cell, ratio in zip(*row)] for row in zip(cells, ratios)]
+    record("planner", "time", [heading, *MODELS], ([f"`--l1 {l1}`", *row] for l1, row in zip(TIMED_BUDGETS, cells)))
+
+
+def simulated_cycles(case, **flags):
+    return simulate(checked(case, **flags)[0], case.outputs, case.atol)["cycles"]
+
+
+def record_simulated(mlperf, known):
+    ratios = []
+    for case in mlperf:
+        large, small = (simulated_cycles(case, l1=l1) for l1 in (64000, 16000))
+        large_plain, small_plain = (simulated_cycles(case, l1=l1, no_fuse=True) for l1 in (64000, 16000))
+        ratios.append([f"{ratio:.2f}" for ratio in (small / large, large / large_plain, small / small_plain)])
+    labels = "`--l1 16000` over `--l1 64000`", "Over `--no-fuse`, at 64000", "Over `--no-fuse`, at 16000"
+    record("planner", "ratios", ["Cycles", *MODELS], map(list, zip(labels, *ratios)), hardware=SIMULATOR)
+    rows = [
+        [name.removeprefix("Models-"), f"{simulated_cycles(known[name], l1='64k', l2='256k'):,}"]
+        for name in ("mlperf-vww-f32", LLAMA)
+    ]
+    record("planner", "l3", ["At `--l1 64k --l2 256k`", "Cycles"], rows, hardware=SIMULATOR)
 
 
 def residual_stack(blocks):
@@ -102,35 +136,37 @@ def residual_stack(blocks):
     return helper.make_model(helper.make_graph(nodes, "stack", *ports, weights))
 
 
-def scaling():
-    found = []
+def record_scaling():
+    rows = []
     for blocks in (20, 200):
         model, start = residual_stack(blocks), time.process_time()
         tilec.plan(model, l1="64k", l2="64M")
         seconds = time.process_time() - start
         tracemalloc.start()
         tilec.plan(model, l1="64k", l2="64M")
-        found.append((seconds, tracemalloc.get_traced_memory()[1]))
+        rows.append([str(len(model.graph.node)), f"{seconds:.1f}", f"{tracemalloc.get_traced_memory()[1] / 2**20:.0f}"])
         tracemalloc.stop()
-    (seconds, peak), (more_seconds, more_peak) = found
-    print(
-        f"\n600 nodes over 60: {more_seconds / seconds:.1f}x the CPU time ({more_seconds:.1f} s), "
-        f"{more_peak / peak:.1f}x Python's peak memory"
-    )
+    record("planner", "scaling", ["Nodes", "CPU s", "Python's peak memory, MiB"], rows)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gvsoc", action="store_true", help="also simulate; gvsoc must be on PATH")
-    gvsoc, known = parser.parse_args().gvsoc, cases("pulp") | cases("models")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--gvsoc", action="store_true", help="also simulate")
+    parser.add_argument("--peer", type=Path, metavar="CHECKOUT", help="another tilec, to compare planning time with")
+    options, known = parser.parse_args(), cases("pulp") | cases("models")
     if not known:
         parser.error("../shared/cases is absent")
-    tilec.plan("demo:autoencoder")  # Imports are not planning time.
-    table(known)
-    large_models(known, gvsoc)
-    if gvsoc:
-        simulated_cycles(known)
-    scaling()
+    if options.peer and not (options.peer / "tilec").is_dir():
+        parser.error(f"--peer: {options.peer} is no checkout of tilec")
+    if options.gvsoc:
+        require_simulator(parser)
+    mlperf = [known[f"Models-MLPerf-{model}"] for model in MODELS]
+    record_bytes(mlperf)
+    record_large_models(known)
+    record_planning_time(mlperf, options.peer)
+    if options.gvsoc:
+        record_simulated(mlperf, known)
+    record_scaling()
 
 
 if __name__ == "__main__":
