@@ -16,6 +16,8 @@ from tilec.kernels.engines import CFunction
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import Kernel
 
+_RESERVED = ("core", "clipped")  # A macro of tc_xpulp.h declares the second, which would hide ours.
+
 
 @dataclass
 class Locals:
@@ -81,7 +83,7 @@ def _declaration(parameter: Expr, name: str, pointers: Collection[Expr]) -> str:
 def c_function(kind: str, kernel: Kernel, known: Locals | None = None) -> CFunction:
     known = known or Locals()
     body, fails = rewrite_block(kernel.body, _for_cluster), can_fail(kernel.body)
-    namer = Namer(["core", *known.arrays])
+    namer = Namer([*_RESERVED, *known.arrays])
     names = namer.distinct(_wanted_names(kernel, body, known))
     printer = BlockPrinter(names | {variable("cores"): "TC_CORES"}, namer)
     targets = (statement.target for statement in walk(body) if isinstance(statement, Assign))
