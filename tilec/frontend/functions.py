@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
+from tilec.frontend.builder import current
 from tilec.frontend.counts import exact
 from tilec.frontend.protos import domain_name
 from tilec.frontend.registry import NodeInfo, Operator, find_operator
@@ -46,6 +47,18 @@ class SchemaFunction:
             raise ModelError(
                 f"it has {node.input_count} inputs; give it {self.schema.min_input} or more, as ONNX lists"
             )
+
+    def declared(self, inputs: Sequence[Any]) -> list[Any]:
+        """`inputs`, with floats for the integers of an integer graph where the operator takes no integers."""
+
+        def restored(place: int, value: Any) -> Any:
+            allowed = self.schema.inputs[min(place, len(self.schema.inputs) - 1)].types
+            needs_floats = "tensor(float)" in allowed and "tensor(int32)" not in allowed
+            if needs_floats and isinstance(value, Tensor):
+                return value.cast(current().types.real_type(value.dtype))
+            return value
+
+        return [restored(place, value) for place, value in enumerate(inputs)]
 
     def body(self, node: onnx.NodeProto, inputs: Sequence[Any]) -> onnx.FunctionProto:
         schema: Any = self.schema

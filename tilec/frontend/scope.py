@@ -129,6 +129,7 @@ class Scope:
         current().source = source
         inputs = [self._lookup(name) if name else ABSENT for name in node.input]
         if isinstance(meaning, SchemaFunction):
+            inputs = meaning.declared(inputs)
             body = meaning.body(self.bound(node), inputs)
             result = replace(self.entered(body, node, meaning.defaults), caller=source)._call(body, inputs)
         elif isinstance(meaning, Operator):

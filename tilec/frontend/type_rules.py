@@ -87,7 +87,7 @@ class TypeRules:
         """The operands of a sum of products."""
         return a, b
 
-    def type_with(self, dtype: DType, constant: Typed) -> DType | None:
+    def type_with(self, dtype: DType, value: Typed) -> DType | None:
         """The wider type that a tensor needs to hold one more value, if it may and must widen."""
         return None
 
@@ -148,13 +148,14 @@ class ExactIntegers(TypeRules):
 
         return (a, b) if is_float(a.dtype) and is_float(b.dtype) else (narrowed(a), narrowed(b))
 
-    def type_with(self, dtype: DType, constant: Typed) -> DType | None:
+    def type_with(self, dtype: DType, value: Typed) -> DType | None:
         if not is_integer(dtype):
             return None
-        if not is_whole(constant):
+        if not is_whole(value):
             return FLOAT32
-        low, high = value_range(dtype)
-        return None if low <= constant.value.item() <= high else INT32
+        least, greatest = value_range(dtype)
+        low, high = as_integer(value).bounds
+        return None if least <= low and high <= greatest else INT32
 
     def storage(self, x: Typed) -> Storage:
         return _within(*x.bounds) if is_integer(x.dtype) else Storage(x.dtype)

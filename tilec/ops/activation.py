@@ -8,6 +8,7 @@ from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import clamp, erf, exp, expm1, log1p, maximum, minimum, tanh, where
 from tilec.ir.dtypes import FLOAT32, FLOAT64, DType, float_info, is_float
 from tilec.ops import count_rules
+from tilec.ops.real import as_real
 
 
 @op("Relu", counts=count_rules.elementwise)
@@ -72,7 +73,7 @@ def selu_with_short_defaults(x: Tensor, *, alpha: float = 1.6732, gamma: float =
 
 @op("Celu")
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return maximum(x, 0) + minimum(expm1(x / alpha) * alpha, 0)
+    return maximum(x, 0) + minimum(expm1(as_real(x) / alpha) * alpha, 0)
 
 
 @op("Gelu")
@@ -109,6 +110,7 @@ def softplus(x: Tensor) -> Tensor:
 
 @op("Softsign")
 def softsign(x: Tensor) -> Tensor:
+    x = as_real(x)
     return x / (1 + abs(x))
 
 
@@ -119,5 +121,6 @@ def mish(x: Tensor) -> Tensor:
 
 @op("Shrink")
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    x = as_real(x)
     real = x if is_float(x.dtype) else x.cast(FLOAT64)
     return where(real < -lambd, real + bias, where(real > lambd, real - bias, 0)).cast(x.dtype)

@@ -27,6 +27,7 @@ from tilec.ir.dtypes import (
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ops import count_rules
+from tilec.ops.real import as_real
 
 RoundMode = Literal["up", "down", "nearest"]
 _POWERS_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -39,7 +40,7 @@ def cast(x: Tensor, *, to: int, saturate: bool = True, round_mode: RoundMode = "
 
 @op("CastLike")
 def cast_like(x: Tensor, like: Tensor, *, saturate: bool = True, round_mode: RoundMode = "up") -> Tensor:
-    return converted(x, like.dtype, saturate, round_mode)
+    return converted(x, as_real(like).dtype, saturate, round_mode)
 
 
 @op("BitCast")

@@ -16,6 +16,7 @@ from tilec.ir.expr import Expr, const
 from tilec.ir.view import Shape
 from tilec.ops.linear import linear
 from tilec.ops.padding import absorb_padding
+from tilec.ops.real import as_real
 from tilec.ops.windows import AutoPad, Sliding, SlidingAxis, per_axis
 
 
@@ -175,9 +176,10 @@ def deform_conv(
     rank, batch, sizes, counts = len(windows), x.shape[0], w.shape[2:], [window.count for window in windows]
     if min(group, offset_group) < 1 or x.shape[1] != w.shape[1] * group:
         raise ModelError(f"weights of shape {w.shape} in {group} groups do not suit {x.shape}; check the groups")
+    x, offset = as_real(x), as_real(offset)
     data = x.reshape((batch, offset_group, -1, *x.shape[2:]))
     shifts = offset.reshape((batch, offset_group, *sizes, rank, *counts))
-    gains = None if mask is None else mask.reshape((batch, offset_group, *sizes, *counts))
+    gains = None if mask is None else as_real(mask).reshape((batch, offset_group, *sizes, *counts))
 
     def sample(item: Expr, part: Expr, channel: Expr, *rest: Expr) -> Expr:
         taps, outputs, wide, neighbours = rest[:rank], rest[rank:], x.expr.dtype, []

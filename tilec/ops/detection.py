@@ -12,6 +12,7 @@ from tilec.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ir.statements import Code
+from tilec.ops.real import as_real
 from tilec.ops.shape import image_shape
 
 _FAR = 2.0**24  # Beyond any image, and within int32.
@@ -29,12 +30,13 @@ def non_max_suppression(
 ) -> Tensor | Counted:
     if scores.rank != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
         raise ModelError(f"boxes {boxes.shape} and scores {scores.shape} disagree; use (N, B, 4) and (N, classes, B)")
+    boxes, scores = as_real(boxes), as_real(scores)
     batch, classes, total = scores.shape
     most = 0 if per_class is None else max(min(int(per_class.item()), total), 0)
     if batch * classes * most == 0:
         return full((0, 3), 0, INT64)
-    overlap = constant(0, FLOAT32) if iou_threshold is None else iou_threshold.reshape(())
-    least = constant(float("-inf"), FLOAT32) if score_threshold is None else score_threshold.reshape(())
+    overlap = constant(0, FLOAT32) if iou_threshold is None else as_real(iou_threshold).reshape(())
+    least = constant(float("-inf"), FLOAT32) if score_threshold is None else as_real(score_threshold).reshape(())
 
     def body(code: Code, box: Cells, score: Cells, limit: Cells, cut: Cells, *results: Cells) -> None:
         chosen, count, alive = results
@@ -96,6 +98,7 @@ def roi_align(
     spatial_scale: float = 1.0,
 ) -> Tensor:
     _, channels, *extents = image_shape(x)
+    x, rois = as_real(x), as_real(rois)
     count, bins = _check_regions(rois, 4), (output_height, output_width)
     centred = coordinate_transformation_mode == "half_pixel"
 
@@ -169,6 +172,7 @@ def unshifted_roi_align(
 @op("MaxRoiPool")
 def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Tensor:
     _, channels, *extents = image_shape(x)
+    x, rois = as_real(x), as_real(rois)
     count = _check_regions(rois, 5)
 
     def body(code: Code, image: Cells, regions: Cells, result: Cells) -> None:

@@ -7,9 +7,10 @@ from typing import Literal
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, common, constant, elementwise
 from tilec.ir.arithmetic import equal, maximum, minimum, not_equal, remainder, sqrt, where
-from tilec.ir.dtypes import BOOL, FLOAT64, is_float, is_text
+from tilec.ir.dtypes import BOOL, FLOAT64, INT32, highest, is_float, is_text
 from tilec.ir.expr import Expr, const
 from tilec.ops import count_rules
+from tilec.ops.real import as_real, stands_for_floats
 
 _MAX_MULTIPLIED_POWER = 4
 _EXPONENT_BITS = 6  # Any base but 0, 1 and -1 overflows 64 bits beyond that.
@@ -66,11 +67,12 @@ def where_(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @op("Reciprocal", counts=count_rules.elementwise)
 def reciprocal(x: Tensor) -> Tensor:
-    return 1 / x
+    return 1 / as_real(x)
 
 
 @op("Erf")
 def erf_(x: Tensor) -> Tensor:
+    x = as_real(x)
     return x.apply("erf", x) if is_float(x.dtype) else erf_(x.cast(FLOAT64)).cast(x.dtype)
 
 
@@ -87,7 +89,9 @@ def is_nan(x: Tensor) -> Tensor:
 @op("IsInf")
 def is_inf(x: Tensor, *, detect_negative: bool = True, detect_positive: bool = True) -> Tensor:
     infinity = float("inf")
-    return elementwise(lambda v: (equal(v, infinity) & detect_positive) | (equal(v, -infinity) & detect_negative), x)
+    return elementwise(
+        lambda v: (equal(v, infinity) & detect_positive) | (equal(v, -infinity) & detect_negative), as_real(x)
+    )
 
 
 @op("Mod", counts=count_rules.elementwise)
@@ -111,11 +115,13 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: Literal["LEFT", "RIGHT"])
 
 @op("Pow", counts=count_rules.elementwise)
 def power(x: Tensor, exponent: Tensor) -> Tensor:
-    if exponent.is_constant and exponent.size == 1 and exponent.rank <= x.rank:
-        if exponent.item() in range(1, _MAX_MULTIPLIED_POWER + 1):
-            return reduce(Tensor.__mul__, [x] * int(exponent.item()))
-        if exponent.item() == 0.5 and is_float(x.dtype):
-            return sqrt(x)
+    known = exponent.item() if exponent.is_constant and exponent.size == 1 and exponent.rank <= x.rank else None
+    if known is not None and known in range(1, _MAX_MULTIPLIED_POWER + 1):
+        overflows = stands_for_floats(x) and max(map(abs, x.bounds)) ** int(known) > highest(INT32)
+        return reduce(Tensor.__mul__, [as_real(x) if overflows else x] * int(known))
+    x = as_real(x)
+    if known == 0.5 and is_float(x.dtype):
+        return sqrt(x)
     if is_float(x.dtype):
         return elementwise(lambda base, n: base ** n.cast(base.dtype), x, exponent, dtype=x.dtype)
     if is_float(exponent.dtype):
@@ -158,4 +164,4 @@ def sum_(first: Tensor, *rest: Tensor) -> Tensor:
 
 @op("Mean", counts=count_rules.elementwise)
 def mean(first: Tensor, *rest: Tensor) -> Tensor:
-    return sum(rest, first) / (1 + len(rest))
+    return as_real(sum(rest, first)) / (1 + len(rest))

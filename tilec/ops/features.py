@@ -18,6 +18,7 @@ from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Reducer, identity
 from tilec.ir.statements import Code
 from tilec.ops.activation import sigmoid
+from tilec.ops.real import as_real
 
 ML = "ai.onnx.ml"
 _TEXT = np.dtype(object)
@@ -158,6 +159,7 @@ def tree_ensemble(
     nodes_missing_value_tracks_true: Sequence[bool] = (),
     post_transform: Literal[0, 1, 2, 3] = 0,
 ) -> Tensor:
+    x = as_real(x)
     wide, count, reducer = compute_type(x.dtype), len(nodes_featureids), _AGGREGATES[aggregate_function]
     members = np.zeros(1) if membership_values is None else membership_values
     member_starts = np.zeros(count, int)  # Each set ends in NaN.

@@ -15,6 +15,7 @@ from tilec.ir.dtypes import compute_type, is_float
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ir.statements import Code
+from tilec.ops.real import as_real, stands_for_floats
 
 Labelled = tuple[Tensor, str]  # One character names each axis.
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -29,7 +30,8 @@ def einsum(first: Tensor, *rest: Tensor, equation: str) -> Tensor:
         other = waiting.pop(0)
         result = _contracted(result, other, output + "".join(labels for _, labels in waiting))
     x, labels = _summed(result, output)
-    return x.transpose([labels.index(label) for label in output]).retyped(first.dtype)
+    y = x.transpose([labels.index(label) for label in output])
+    return y if stands_for_floats(first) else y.retyped(first.dtype)
 
 
 def _labels(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
@@ -124,12 +126,14 @@ def determinant(x: Tensor) -> Tensor:
     def body(code: Code, matrix: Cells, result: Cells, work: Cells) -> None:
         result[()] = _eliminate(code, matrix, work)
 
+    x = as_real(x)
     _check_square(x)
     return routine(body, [x], [(x.shape[:-2], x.dtype), (x.shape, compute_type(x.dtype))], batch_rank=x.rank - 2)[0]
 
 
 @op("Inverse", domain="com.microsoft")
 def inverse(x: Tensor) -> Tensor:
+    x = as_real(x)
     size = _check_square(x)
     (work,) = routine(_eliminate, [x], [((*x.shape[:-1], 2 * size), compute_type(x.dtype))], batch_rank=x.rank - 2)
     return work.slice(-1, size, 2 * size).cast(x.dtype)

@@ -86,14 +86,14 @@ def _grown(x: Tensor, margins: Margins) -> list[int]:
 def _bordered(x: Tensor, margins: Margins, value: Tensor | None) -> Tensor:
     if value is None or value.size == 0:
         return Padded(x, margins, 0)
-    if value.is_constant:
-        fill = value.item()
-        if is_integer(x.stored().dtype) and fill == lowest(FLOAT32):
-            fill = lowest(x.dtype)
-        elif wider := current().types.type_with(x.dtype, value):
-            return _bordered_at_run_time(x.cast(wider), margins, value)
-        return Padded(x, margins, const(fill, x.expr.dtype).value)
-    return _bordered_at_run_time(x, margins, value)
+    fill = value.item() if value.is_constant else None
+    if fill == lowest(FLOAT32) and is_integer(x.stored().dtype):
+        return Padded(x, margins, lowest(x.dtype))
+    if wider := current().types.type_with(x.stored().dtype, value):
+        return _bordered_at_run_time(x.cast(wider), margins, value)
+    if fill is None:
+        return _bordered_at_run_time(x, margins, value)
+    return Padded(x, margins, const(fill, x.expr.dtype).value)
 
 
 def _bordered_at_run_time(x: Tensor, margins: Margins, value: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from tilec.ir.dtypes import FLOAT32, INT32, UINT8, DType, compute_type, is_float
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ir.requantization import saturated
+from tilec.ops.real import as_real
 
 
 @op("QuantizeLinear", since=10)
@@ -111,7 +112,7 @@ def dequantize_linear(
 
 @op("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    x = x.shared()
+    x = as_real(x.shared())
     low = minimum(reduce(x, "min", range(x.rank), keepdims=False), 0).stored()
     width = maximum(reduce(x, "max", range(x.rank), keepdims=False), 0) - low
     scale = where(equal(width, 0), 1, width / 255).stored()

@@ -14,6 +14,7 @@ from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.arithmetic import exp, minimum, where
 from tilec.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, compute_type
 from tilec.ir.errors import ModelError
+from tilec.ops.real import as_real
 from tilec.ops.scatter import cumulative_sum
 
 _SAME_DRAWS = "The draws are fixed by the seed: every run, and every trip of a loop, gets the same."
@@ -37,7 +38,7 @@ def _uniform(shape: Sequence[int], seed: float | None, dtype: DType) -> Tensor:
 
 
 def _type_like(x: Tensor, dtype: int | None) -> DType:
-    return x.dtype if dtype is None else element_type(dtype)
+    return as_real(x).dtype if dtype is None else element_type(dtype)
 
 
 @op("RandomUniform", limits=_SAME_DRAWS)
@@ -70,6 +71,7 @@ def random_normal_like(
 
 @op("Bernoulli", limits=_SAME_DRAWS)
 def bernoulli(x: Tensor, *, dtype: int | None = None, seed: float | None = None) -> Tensor:
+    x = as_real(x)
     return (_uniform(x.shape, seed, x.dtype) < x.cast(compute_type(x.dtype))).cast(_type_like(x, dtype))
 
 
@@ -77,7 +79,9 @@ def bernoulli(x: Tensor, *, dtype: int | None = None, seed: float | None = None)
 def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Tensor:
     if logits.rank != 2:
         raise ModelError(f"the input has the shape {logits.shape}; pass one row of classes per batch item")
-    (batch, classes), wide = logits.shape, logits.cast(compute_type(logits.dtype)).stored()
+    logits = as_real(logits)
+    batch, classes = logits.shape
+    wide = logits.cast(compute_type(logits.dtype)).stored()
     totals = cumulative_sum(exp(wide - reduce(wide, "max", [1])), constant(1, INT64)).unsqueeze(1)
     draws = _uniform((batch, sample_size, 1), seed, wide.dtype) * totals.slice(2, classes - 1, classes)
     passed = reduce((totals <= draws).cast(INT32), "add", [2], keepdims=False)
@@ -90,6 +94,7 @@ def dropout(
 ) -> tuple[Tensor, Tensor]:
     if training is None or (training.is_constant and not training.item()):
         return x, full(x.shape, True, BOOL)
+    x = as_real(x)
     wide = compute_type(x.dtype)
     share = where(training.reshape(()), constant(0.5, wide) if ratio is None else ratio.reshape(()).cast(wide), 0)
     kept = _uniform(x.shape, seed, wide) >= share

@@ -1,13 +1,24 @@
-"""Float arithmetic that the pools, normalisations and losses share."""
+"""Float arithmetic that several families of operators share."""
 
 from collections.abc import Sequence
 from math import prod
 
+from tilec.frontend.builder import current
 from tilec.frontend.primitives import reduce
 from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import sqrt
-from tilec.ir.dtypes import FLOAT32, FLOAT64, is_float
+from tilec.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from tilec.ir.errors import ModelError
+
+
+def stands_for_floats(x: Tensor) -> bool:
+    """Whether it is data of an integer graph, and not part of some shape arithmetic."""
+    return current().types.stands_for_float(x.dtype) and not x.is_constant and x.dtype != INT64
+
+
+def as_real(x: Tensor) -> Tensor:
+    """For an operator that would round or wrap on the integers of an integer graph. Its file declares floats."""
+    return x.cast(FLOAT32) if stands_for_floats(x) else x
 
 
 def widened(x: Tensor) -> Tensor:

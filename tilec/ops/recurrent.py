@@ -13,6 +13,7 @@ from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.arithmetic import clamp, tanh, where
 from tilec.ir.dtypes import INT32
 from tilec.ir.errors import ModelError
+from tilec.ops.real import as_real
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -109,7 +110,7 @@ class _Recurrence:
 
     def run(self, initial: Sequence[Tensor | None], cell: Callable[[int], tuple[Tensor, Step]]) -> tuple[Tensor, ...]:
         """`cell` gives a direction's input bias and its step."""
-        x = self.x.transpose([1, 0, 2]) if self.batch_first else self.x
+        x = as_real(self.x.transpose([1, 0, 2]) if self.batch_first else self.x)
         shape = (
             (self.batch, self.directions, self.hidden)
             if self.batch_first
@@ -117,7 +118,7 @@ class _Recurrence:
         )
         for state in initial:
             self.check("an initial state", state, shape)
-        starts = [full(shape, 0, x.dtype) if state is None else state for state in initial]
+        starts = [full(shape, 0, x.dtype) if state is None else as_real(state) for state in initial]
         passes = []
         for number in range(self.directions):
             bias, step = cell(number)

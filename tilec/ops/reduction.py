@@ -13,6 +13,7 @@ from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Reducer
 from tilec.ops import count_rules
+from tilec.ops.real import as_real
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]  # It keeps the reduced axes.
 
@@ -25,6 +26,7 @@ def reduction(
     def register(function: Reduction) -> Reduction:
         def over(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
             chosen = [x.axis(axis) for axis in axes]
+            x = as_real(x) if real else x
             if real and not is_float(x.dtype):
                 result = function(x.cast(FLOAT64), chosen).cast(x.dtype)
             elif is_storage_only(x.dtype):
@@ -61,7 +63,7 @@ def reduce_mean(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @reduction("ReduceProd")
 def reduce_product(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return reduce(x, "mul", axes)
+    return reduce(as_real(x), "mul", axes)
 
 
 @reduction("ReduceMax")

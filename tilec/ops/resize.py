@@ -14,6 +14,7 @@ from tilec.ir.arithmetic import clamp, rint, where
 from tilec.ir.dtypes import FLOAT32, FLOAT64, INT32, Array, compute_type, is_float, narrowest, value_range
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
+from tilec.ops.real import as_real
 
 Mode = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -145,6 +146,8 @@ def resize(
     nearest_mode: Rounding = "round_prefer_floor",
 ) -> Tensor:
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    if mode != "nearest" or crops:
+        x = as_real(x)
     region = _given(roi) if crops else []
     every = _axes(x, axes or range(x.rank), _given(scales), _given(sizes), region, keep_aspect_ratio_policy)
     changed = [axis for axis in every if axis.scale != 1 or axis.crop != (0, 1)]

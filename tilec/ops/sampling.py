@@ -14,6 +14,7 @@ from tilec.ir.arithmetic import clamp, equal, floor, minimum, rint, where
 from tilec.ir.dtypes import BOOL, INT32, is_float
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, const
+from tilec.ops.real import as_real
 from tilec.ops.shape import extents_in
 from tilec.ops.windows import per_axis
 
@@ -35,6 +36,7 @@ def grid_sample(
     rank, taps = x.rank - 2, _TAPS[mode]
     if rank < 1 or grid.rank != x.rank or (grid.shape[0], grid.shape[-1]) != (x.shape[0], rank):
         raise ModelError(f"a grid of shape {grid.shape} does not fit {x.shape}; give a coordinate per spatial axis")
+    x, grid = as_real(x), as_real(grid)
     real = x.stored().expr.dtype if is_float(x.dtype) else grid.expr.dtype
 
     def term(item: Expr, channel: Expr, *rest: Expr) -> Expr:
@@ -69,6 +71,7 @@ def _tap_weight(distance: Expr, taps: int) -> Expr:
 def affine_grid(theta: Tensor, size: Tensor, *, align_corners: bool = False) -> Tensor:
     if size.size < 3:
         raise ModelError(f"size holds {size.size} numbers; give the batch, the channels and each spatial extent")
+    theta = as_real(theta)
     batch, _, *extents = extents_in(size)
     rank = len(extents)
     if theta.shape != (batch, rank, rank + 1):
@@ -100,6 +103,7 @@ def columns_to_image(
     ]
     if x.rank != 3 or x.shape[1] % prod(block) or x.shape[2] != prod(counts):
         raise ModelError(f"shape {x.shape} is not {counts} blocks of {block}; check the pads, strides and dilations")
+    x = as_real(x)
     patches = x.reshape((x.shape[0], x.shape[1] // prod(block), *block, *counts))
 
     def term(item: Expr, channel: Expr, *rest: Expr) -> Expr:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from math import prod
 from typing import Literal
 
+from tilec.frontend.builder import current
 from tilec.frontend.primitives import compute, wrapped
 from tilec.frontend.registry import op
 from tilec.frontend.routines import Cells, require, routine
@@ -15,6 +16,7 @@ from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Reducer, identity
 from tilec.ir.statements import Code
 from tilec.ops.gather import check_element_indices, check_indices
+from tilec.ops.real import as_real
 from tilec.ops.reduction import reduce_min
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
@@ -28,6 +30,8 @@ def _narrowed(index: Expr, extent: int) -> Expr:
 
 def _scattered(x: Tensor, indices: Tensor, updates: Tensor, reduction: Reduction, batch_rank: int) -> Tensor:
     """`indices` are positions on the last axis of `x`."""
+    if reduction in ("mean", "mul"):
+        x, updates = as_real(x), as_real(updates)
     x, updates = common(x, updates)
     if reduction == "mean":
         wide = compute_type(x.dtype) if is_float(x.dtype) else INT64
@@ -112,7 +116,8 @@ def tensor_scatter(
 
 def _running(reducer: Reducer) -> Callable[..., Tensor]:
     def lowering(x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
-        rows = x.move_axis(axis.item(), -1)
+        x = as_real(x) if reducer == "mul" else x.cast(current().types.sum_type(x.dtype))
+        rows, dtype = x.move_axis(axis.item(), -1), x.dtype
 
         def body(code: Code, row: Cells, result: Cells) -> None:
             total = code.variable(identity(reducer, result.dtype))
@@ -122,7 +127,7 @@ def _running(reducer: Reducer) -> Callable[..., Tensor]:
                 result[place] = total if exclusive else following
                 code.set(total, following)
 
-        return routine(body, [rows], [(rows.shape, x.dtype)], batch_rank=x.rank - 1)[0].move_axis(-1, axis.item())
+        return routine(body, [rows], [(rows.shape, dtype)], batch_rank=x.rank - 1)[0].move_axis(-1, axis.item())
 
     return lowering
 

@@ -12,6 +12,7 @@ from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.dtypes import FLOAT64, INT64, Array, compute_type
 from tilec.ir.errors import ModelError
+from tilec.ops.real import as_real
 
 _MAX_DIRECT_LENGTH = 64  # A longer transform is split in two, as its matrix would outweigh the model.
 
@@ -63,6 +64,7 @@ def dft(
     inverse: bool = False,
     onesided: bool = False,
 ) -> Tensor:
+    x = as_real(x)
     along = x.axis(-2 if axis is None else axis.item())
     if along == x.rank - 1:
         raise ModelError("the last axis holds the real and imaginary parts; transform another")
@@ -91,6 +93,7 @@ def dft_by_attribute(
 def stft(
     x: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None, *, onesided: bool = True
 ) -> Tensor:
+    x = as_real(x)
     signal = (x.unsqueeze(-1) if x.rank == 2 else x).stored()
     batch, samples, parts = signal.shape
     size, hop = int(length.item()) if length is not None else samples if window is None else window.size, step.item()

@@ -7,6 +7,7 @@ from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import sqrt, where
 from tilec.ir.errors import ModelError
+from tilec.ops.real import as_real
 
 TRAINING = "ai.onnx.preview.training"
 
@@ -15,7 +16,7 @@ def _updated(update: Callable[..., tuple[Tensor, ...]], operands: Sequence[Tenso
     count = len(operands) // kinds
     if count == 0 or len(operands) % kinds:
         raise ModelError(f"it has {len(operands)} tensors after R and T; give {kinds} for each weight")
-    results = [update(*operands[number::count]) for number in range(count)]
+    results = [update(*map(as_real, operands[number::count])) for number in range(count)]
     return tuple(value for kind in zip(*results) for value in kind)
 
 

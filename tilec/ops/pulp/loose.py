@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import onnx
 
-from tilec.frontend.builder import current
 from tilec.frontend.primitives import matmul
 from tilec.frontend.protos import domain_name, opset_versions
 from tilec.frontend.registry import Call, NodeInfo, apply_standard, integer_form, op
@@ -17,6 +16,7 @@ from tilec.ops.normalization import StashType, layer_normalization
 from tilec.ops.padding import Mode, margins_of, padded
 from tilec.ops.pulp.dialect import in_integer_graph, read_loosely
 from tilec.ops.pulp.functions import rounded_mean
+from tilec.ops.real import stands_for_floats
 
 _NEWEST = 20
 _LEFTOVERS = {"Div": ("Delta", "eps", "eta"), "HardSwish": ("three", "six", "one_over_six")}
@@ -105,14 +105,9 @@ def with_axes(
     return apply_standard(node.op_type, _NEWEST, [x, constant(axes, INT64) if given is None else given], others)
 
 
-def _stands_for_floats(x: Tensor) -> bool:
-    """Whether it is data of an integer graph, and not part of some shape arithmetic."""
-    return current().types.stands_for_float(x.dtype) and not x.is_constant and x.dtype != INT64
-
-
 @integer_form("ReduceMean")
 def integer_reduce_mean(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor | None:
-    if not _stands_for_floats(x):
+    if not stands_for_floats(x):
         return None
     chosen = call.keywords.get("axes", ()) if axes is None else axes.ints()
     if not chosen and call.keywords.get("noop_with_empty_axes"):
@@ -123,7 +118,7 @@ def integer_reduce_mean(call: Call, x: Tensor, axes: Tensor | None = None) -> Te
 @integer_form("Div")
 def real_division(call: Call, a: Tensor, b: Tensor) -> Tensor | None:
     """The file declares floats, and the dialect has operators of its own for integer quotients."""
-    return a.cast(FLOAT32) / b.cast(FLOAT32) if _stands_for_floats(a) or _stands_for_floats(b) else None
+    return a.cast(FLOAT32) / b.cast(FLOAT32) if stands_for_floats(a) or stands_for_floats(b) else None
 
 
 @integer_form("MatMulInteger")
