@@ -83,7 +83,8 @@ def _declared_type(value: Any, formal: OpSchema.FormalParameter) -> onnx.TypePro
     if current().types.stands_for_float(tensor.dtype):  # Or for an int64, which such a graph narrows too.
         wider = (onnx.TensorProto.FLOAT, onnx.TensorProto.INT64)
         element = next((other for other in wider if _type_name(other) in formal.types), element)
-    shape = [None if isinstance(value, Counted) and axis == value.axis else n for axis, n in enumerate(tensor.shape)]
+    open_axis = value.axis if isinstance(value, Counted) else None
+    shape = [None if axis == open_axis else extent for axis, extent in enumerate(tensor.shape)]
     return onnx.helper.make_tensor_type_proto(element, shape)
 
 

@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from tilec.frontend.drafts import Draft, DraftRepeat, Step, needed_steps, read, read_at, writes_of
+from tilec.frontend.drafts import Draft, DraftNode, DraftRepeat, needed_drafts, read, read_at, writes_of
 from tilec.frontend.lower import lower
 from tilec.frontend.type_rules import TypeRules
 from tilec.ir.arithmetic import equal, not_equal
@@ -36,7 +36,7 @@ class Builder:
     def __init__(self, types: TypeRules) -> None:
         self.types = types
         self.source = Source((), "", "")
-        self.regions: list[list[Step]] = [[]]  # The model's steps, then those of each open Repeat.
+        self.regions: list[list[DraftNode]] = [[]]  # The model's drafts, then those of each open Repeat.
         self.varying: set[Buffer] = set()  # The states of open loops.
         self.accumulators: set[Buffer] = set()
         self.copied_from: dict[Buffer, View] = {}  # For each row-major copy, its original.
@@ -49,7 +49,7 @@ class Builder:
         self.notices: list[str] = []
         self.host_only: list[str] = []
         self.random_operators: list[str] = []
-        self._step_count = 0
+        self._draft_count = 0
 
     @contextmanager
     def active(self) -> Iterator[Builder]:
@@ -82,15 +82,15 @@ class Builder:
             )
         return View.dense(Buffer(dtype, prod(shape), self.source.output_name, bounds=bounds), shape, order)
 
-    def add(self, step: Step, region: list[Step] | None = None) -> None:
-        self._step_count += 1
-        if self._step_count > MAX_NODES:
+    def add(self, draft: DraftNode, region: list[DraftNode] | None = None) -> None:
+        self._draft_count += 1
+        if self._draft_count > MAX_NODES:
             raise ModelError(f"the model needs more than {MAX_NODES:,} layers, which is the limit; split it")
-        (self.regions[-1] if region is None else region).append(step)
+        (self.regions[-1] if region is None else region).append(draft)
 
     @contextmanager
     def repeating(self, counter: Counter, condition: View | None) -> Iterator[None]:
-        """Steps added inside form the body of a Repeat. An exception discards them."""
+        """Drafts added inside form the body of a Repeat. An exception discards them."""
         if len(self.regions) > MAX_NESTING:
             raise ModelError(f"control flow nests deeper than the limit of {MAX_NESTING}; flatten it")
         self.regions.append([])
@@ -103,10 +103,10 @@ class Builder:
     def static_value(self, view: View) -> Array:
         """What `view` holds for the sample inputs. The graph becomes specialised on those that it depends on."""
         needed = {view.buffer}
-        steps = needed_steps([step for region in self.regions for step in region], needed)
+        drafts = needed_drafts([draft for region in self.regions for draft in region], needed)
         if view.steps or needed & self.varying:
             raise NotStaticError("a parameter that must be static changes inside a loop; compute it outside the loop")
-        inputs = needed - {buffer for step in steps for buffer in writes_of(step)}
+        inputs = needed - {buffer for draft in drafts for buffer in writes_of(draft)}
         names = sorted({self.input_names[buffer] for buffer in inputs if buffer in self.input_names})
         if any(buffer in self.input_names and buffer not in self.samples for buffer in inputs):
             raise ModelError(
@@ -115,7 +115,7 @@ class Builder:
             )
         evaluator = Evaluator({buffer: self.samples[buffer].ravel() for buffer in inputs if buffer in self.samples})
         try:
-            evaluator.run(lower(steps))
+            evaluator.run(lower(drafts))
         except KeyError as unknown:
             if not isinstance(unknown.args[0], Counter):
                 raise

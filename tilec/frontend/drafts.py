@@ -66,39 +66,39 @@ class Draft:
 class DraftRepeat:
     counter: Counter
     condition: View | None
-    body: list[Step]
+    body: list[DraftNode]
 
 
-Step: TypeAlias = Draft | Routine | DraftRepeat
+DraftNode: TypeAlias = Draft | Routine | DraftRepeat
 
 
-def reads_of(step: Step) -> Iterator[Buffer]:
-    if isinstance(step, DraftRepeat):
-        yield from [step.condition.buffer] if step.condition else []
-        yield from (buffer for inner in step.body for buffer in reads_of(inner))
+def reads_of(draft: DraftNode) -> Iterator[Buffer]:
+    if isinstance(draft, DraftRepeat):
+        yield from [draft.condition.buffer] if draft.condition else []
+        yield from (buffer for inner in draft.body for buffer in reads_of(inner))
     else:
-        yield from (part.buffer for part in (step.reads if isinstance(step, Draft) else step.inputs))
+        yield from (part.buffer for part in (draft.reads if isinstance(draft, Draft) else draft.inputs))
 
 
-def writes_of(step: Step) -> Iterator[Buffer]:
-    if isinstance(step, DraftRepeat):
-        yield from (buffer for inner in step.body for buffer in writes_of(inner))
+def writes_of(draft: DraftNode) -> Iterator[Buffer]:
+    if isinstance(draft, DraftRepeat):
+        yield from (buffer for inner in draft.body for buffer in writes_of(inner))
     else:
-        yield from (part.buffer for part in ([step.output] if isinstance(step, Draft) else step.outputs))
+        yield from (part.buffer for part in ([draft.output] if isinstance(draft, Draft) else draft.outputs))
 
 
-def needed_steps(steps: Sequence[Step], needed: set[Buffer]) -> list[Step]:
-    """The steps that `needed` depends on. What they read is added to `needed`."""
-    kept: list[Step] = []
-    for step in reversed(steps):
-        if needed.isdisjoint(writes_of(step)):
+def needed_drafts(drafts: Sequence[DraftNode], needed: set[Buffer]) -> list[DraftNode]:
+    """The drafts that `needed` depends on. What they read is added to `needed`."""
+    kept: list[DraftNode] = []
+    for draft in reversed(drafts):
+        if needed.isdisjoint(writes_of(draft)):
             continue
-        if isinstance(step, DraftRepeat):
-            needed.update([step.condition.buffer] if step.condition else [])
+        if isinstance(draft, DraftRepeat):
+            needed.update([draft.condition.buffer] if draft.condition else [])
             known = -1
             while known != len(needed):  # A later iteration reads what an earlier one wrote.
-                known, body = len(needed), needed_steps(step.body, needed)
-            step = DraftRepeat(step.counter, step.condition, body)
-        needed.update(reads_of(step))
-        kept.append(step)
+                known, body = len(needed), needed_drafts(draft.body, needed)
+            draft = DraftRepeat(draft.counter, draft.condition, body)
+        needed.update(reads_of(draft))
+        kept.append(draft)
     return kept[::-1]

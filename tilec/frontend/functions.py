@@ -97,8 +97,10 @@ def resolve(node: NodeInfo, overload: str, functions: Functions) -> Operator | o
 
 
 def _check_attributes(node: NodeInfo, known: Iterable[str]) -> None:
-    for name in sorted(node.attributes.keys() - set(known)):
-        raise ModelError(f"unknown attribute {name!r}; this operator takes {', '.join(sorted(known)) or 'none'}")
+    if unknown := node.attributes.keys() - set(known):
+        raise ModelError(
+            f"unknown attribute {min(unknown)!r}; this operator takes {', '.join(sorted(known)) or 'none'}"
+        )
 
 
 def _type_of(value: Any) -> onnx.TypeProto:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilec.frontend.drafts import Draft, DraftRepeat, Step, read, reads_of, writes_of
+from tilec.frontend.drafts import Draft, DraftNode, DraftRepeat, read, reads_of, writes_of
 from tilec.ir.dtypes import is_float, is_storage_only
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Source
@@ -19,43 +19,45 @@ _MAX_OPERANDS = 12
 _MAX_PARTS = 250
 
 
-def fuse(steps: Sequence[Step], outputs: Sequence[Buffer]) -> list[Step]:
+def fuse(drafts: Sequence[DraftNode], outputs: Sequence[Buffer]) -> list[DraftNode]:
     uses = Counter(outputs)
-    for reads, writes in _accesses(steps):
+    for reads, writes in _accesses(drafts):
         uses.update([*set(reads), *set(writes)])
-    return _fuse_region(steps, {buffer for buffer, count in uses.items() if count == 2} - set(outputs))
+    return _fuse_region(drafts, {buffer for buffer, count in uses.items() if count == 2} - set(outputs))
 
 
-def _accesses(steps: Sequence[Step]) -> Iterator[tuple[list[Buffer], list[Buffer]]]:
-    for step in steps:
-        if isinstance(step, DraftRepeat):
-            yield [step.condition.buffer] if step.condition else [], []
-            yield from _accesses(step.body)
+def _accesses(drafts: Sequence[DraftNode]) -> Iterator[tuple[list[Buffer], list[Buffer]]]:
+    for draft in drafts:
+        if isinstance(draft, DraftRepeat):
+            yield [draft.condition.buffer] if draft.condition else [], []
+            yield from _accesses(draft.body)
         else:
-            yield list(reads_of(step)), list(writes_of(step))
+            yield list(reads_of(draft)), list(writes_of(draft))
 
 
-def _fuse_region(steps: Sequence[Step], private: set[Buffer]) -> list[Step]:
+def _fuse_region(drafts: Sequence[DraftNode], private: set[Buffer]) -> list[DraftNode]:
     """`private` buffers have one writer and one reader."""
-    done: dict[int, Step] = {}
+    done: dict[int, DraftNode] = {}
     written_at: dict[Buffer, int] = {}
-    for position, step in enumerate(steps):
-        if isinstance(step, DraftRepeat):
-            step = replace(step, body=_fuse_region(step.body, private))
-        elif isinstance(step, Draft) and step.term is None:
-            producers = {written_at[buffer] for buffer in reads_of(step) if buffer in private and buffer in written_at}
+    for position, draft in enumerate(drafts):
+        if isinstance(draft, DraftRepeat):
+            draft = replace(draft, body=_fuse_region(draft.body, private))
+        elif isinstance(draft, Draft) and draft.term is None:
+            producers = {written_at[buffer] for buffer in reads_of(draft) if buffer in private and buffer in written_at}
             for origin in sorted(producers, reverse=True):
                 producer = done[origin]
-                if not isinstance(producer, Draft) or any(
-                    written_at.get(buffer, -1) > origin or buffer is step.output.buffer for buffer in reads_of(producer)
-                ):
+                if not isinstance(producer, Draft):
                     continue
-                if merged := _merge(producer, step):
-                    step = merged
+                # The producer moves down to here, so what it reads must still be as it was.
+                reads = set(reads_of(producer))
+                if draft.output.buffer in reads or any(written_at.get(buffer, -1) > origin for buffer in reads):
+                    continue
+                if merged := _merge(producer, draft):
+                    draft = merged
                     del done[origin]
                     break
-        done[position] = step
-        written_at.update(dict.fromkeys(writes_of(step), position))
+        done[position] = draft
+        written_at.update(dict.fromkeys(writes_of(draft), position))
     return list(done.values())
 
 

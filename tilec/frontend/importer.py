@@ -7,7 +7,7 @@ import onnx
 
 from tilec.frontend.builder import Builder, current
 from tilec.frontend.counts import Counted
-from tilec.frontend.drafts import needed_steps
+from tilec.frontend.drafts import needed_drafts
 from tilec.frontend.fuse import fuse
 from tilec.frontend.lower import lower
 from tilec.frontend.model_inputs import InputSettings, declare_inputs
@@ -33,10 +33,11 @@ def import_model(model: onnx.ModelProto, settings: InputSettings, types: TypeRul
             except ModelError as error:
                 raise ModelError(f"output {info.name!r}: {error}") from None
     ports = flat_ports(list(outputs.values()))
-    buffers = [port.buffer for port in ports] + [buffer for port in ports for _, buffer in port.counts] + builder.guards
+    counts = [buffer for port in ports for _, buffer in port.counts]
+    buffers = [*(port.buffer for port in ports), *counts, *builder.guards]
     buffers += _assumptions_to_check(builder, buffers)
     needed = set(buffers)
-    steps = fuse(needed_steps(builder.regions[0], needed), buffers)
+    drafts = fuse(needed_drafts(builder.regions[0], needed), buffers)
     static = {name: settings.samples[name] for name in inputs if name in builder.static_inputs}
     # An input that only fixed a parameter has no buffer on the target.
     inputs = {
@@ -45,7 +46,7 @@ def import_model(model: onnx.ModelProto, settings: InputSettings, types: TypeRul
         if name not in static or any(port.buffer in needed for port in flat_ports(value))
     }
     return Graph(
-        lower(steps),
+        lower(drafts),
         inputs,
         outputs,
         static,
@@ -58,7 +59,7 @@ def import_model(model: onnx.ModelProto, settings: InputSettings, types: TypeRul
 def _assumptions_to_check(builder: Builder, results: list[Buffer]) -> list[Buffer]:
     """Firmware cannot plan again. So where an input is both data and the source of a static value, it checks that."""
     needed = set(results)
-    needed_steps(builder.regions[0], needed)
+    needed_drafts(builder.regions[0], needed)
     data = {name for buffer, name in builder.input_names.items() if buffer in needed}
     checks = {check: data.intersection(names) for check, names in builder.assumptions.items()}
     for name in sorted(set().union(*checks.values())):

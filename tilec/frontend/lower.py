@@ -7,24 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from tilec.frontend.drafts import Draft, DraftRepeat, Step, is_known, read_at
+from tilec.frontend.drafts import Draft, DraftNode, DraftRepeat, is_known, read_at
 from tilec.ir.dtypes import Array, Scalar, is_integer
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Access, Loop, Nest, Node, Operand, Repeat, input_value, loop_index, total
 from tilec.ir.view import Buffer, View
 
 _SLOPE_SCALE = 1024  # A table's slope is a multiple of 1/1024.
+_MAX_SCALED_POSITION = 2**30  # Times `_SLOPE_SCALE`, a position must stay well within int32.
 _MAX_TABLE_ELEMENTS = 1 << 22
 
 
-def lower(steps: Sequence[Step], packed: dict[View, View] | None = None) -> tuple[Node, ...]:
+def lower(drafts: Sequence[DraftNode], packed: dict[View, View] | None = None) -> tuple[Node, ...]:
     packed = {} if packed is None else packed
     nodes: list[Node] = []
-    for step in steps:
-        if isinstance(step, DraftRepeat):
-            nodes.append(Repeat(step.counter, step.condition, lower(step.body, packed)))
+    for draft in drafts:
+        if isinstance(draft, DraftRepeat):
+            nodes.append(Repeat(draft.counter, draft.condition, lower(draft.body, packed)))
         else:
-            nodes.append(_NestMaker(step, packed).nest() if isinstance(step, Draft) else step)
+            nodes.append(_NestMaker(draft, packed).nest() if isinstance(draft, Draft) else draft)
     return tuple(nodes)
 
 
@@ -50,9 +51,10 @@ class _NestMaker:
         self._draft, self._packed = draft, packed
         rank, extents = len(draft.output.shape), draft.output.shape + draft.over
         names = draft.names or default_names(rank, len(draft.over))
-        self._axes = [axis for axis in (*draft.output.order, *range(rank, len(extents))) if extents[axis] > 1]
-        self._loops = tuple(Loop(names[axis], extents[axis], axis >= rank) for axis in self._axes)
-        self._index = [loop_index(self._axes.index(a)) if a in self._axes else const(0) for a in range(len(extents))]
+        axes = [axis for axis in (*draft.output.order, *range(rank, len(extents))) if extents[axis] > 1]
+        self._loops = tuple(Loop(names[axis], extents[axis], axis >= rank) for axis in axes)
+        indices = {axis: loop_index(loop) for loop, axis in enumerate(axes)}
+        self._index = [indices.get(axis, const(0)) for axis in range(len(extents))]
         self._inputs: dict[Operand, int] = {}
         self._bound: dict[Expr, Expr] = {}
 
@@ -113,7 +115,7 @@ class _NestMaker:
             terms = tuple(sorted((loop, factor) for loop, factor in form.items() if loop is not None and factor))
             return Access(terms, form.get(None, 0), form.get(None, 0))
         table = self._table(position)
-        if table is None or extent * _SLOPE_SCALE >= 2**30:
+        if table is None or extent * _SLOPE_SCALE >= _MAX_SCALED_POSITION:
             return Access.whole(extent, self._bind(position))
         # The tightest band around a straight line through the table's two ends.
         residue, slopes = table * _SLOPE_SCALE, []
@@ -151,7 +153,7 @@ class _NestMaker:
             table = position.evaluate(leaf).astype(np.int64)
         except IndexError:
             return None
-        if np.abs(table).max() * _SLOPE_SCALE >= 2**30:
+        if np.abs(table).max() * _SLOPE_SCALE >= _MAX_SCALED_POSITION:
             return None
         return table.reshape((1,) * (len(self._loops) - table.ndim) + table.shape)
 
@@ -174,13 +176,17 @@ class _NestMaker:
         accesses = operand.accesses
         order = sorted(range(len(accesses)), key=lambda axis: accesses[axis].terms[:1])
         view = operand.view.permute(order)
-        if private or view not in self._packed:
-            assert view.buffer.data is not None
-            data = view.array(view.buffer.data).flatten()
-            copy = View.dense(Buffer(data.dtype, data.size, view.buffer.name, data, view.buffer.bounds), view.shape)
-        if not private:
-            copy = self._packed[view] if view in self._packed else self._packed.setdefault(view, copy)
+        if not private and view not in self._packed:
+            self._packed[view] = _dense_copy(view)
+        copy = _dense_copy(view) if private else self._packed[view]
         return Operand(copy, tuple(accesses[axis] for axis in order), operand.fill)
+
+
+def _dense_copy(view: View) -> View:
+    buffer = view.buffer
+    assert buffer.data is not None
+    data = view.array(buffer.data).flatten()
+    return View.dense(Buffer(data.dtype, data.size, buffer.name, data, buffer.bounds), view.shape)
 
 
 def default_names(rank: int, reductions: int) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from tilec.frontend.builder import current
+from tilec.frontend.protos import element_type, initializers
 from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.dtypes import DType, is_text
 from tilec.ir.errors import ModelError, TilecError
@@ -24,16 +25,9 @@ class InputSettings:
     types: Mapping[str, DType] = field(default_factory=dict)
 
 
-def element_type(code: int) -> DType:
-    try:
-        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
-    except KeyError:
-        raise ModelError(f"{code} is not an element type of ONNX; export the model again") from None
-
-
 def input_names(graph: onnx.GraphProto) -> list[str]:
     """Older files also list their constants as inputs."""
-    constants = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    constants = initializers(graph)
     return [info.name for info in graph.input if info.name not in constants]
 
 
@@ -44,24 +38,24 @@ def declare_inputs(graph: onnx.GraphProto, settings: InputSettings) -> tuple[dic
     for given in (settings.samples, settings.shapes, settings.types):
         check_names(given, list(declared), required={})
     open_names = {dim.dim_param for kind in declared.values() for dim in kind.tensor_type.shape.dim} - {""}
-    for name in settings.dims.keys() - open_names:
+    if unknown := settings.dims.keys() - open_names:
         known = ", ".join(map(repr, sorted(open_names))) or "none"
-        raise TilecError(f"--dim: the model has no open dimension {name!r}; its open dimensions are {known}")
+        raise TilecError(f"--dim: the model has no open dimension {min(unknown)!r}; its open dimensions are {known}")
     dims = dict(settings.dims)
     for name, kind in declared.items():
-        shape = settings.shapes.get(name) or (
-            np.shape(settings.samples.get(name, 0)) if kind.HasField("tensor_type") else ()
-        )
+        if not kind.HasField("tensor_type"):
+            continue
+        shape = settings.shapes.get(name) or np.shape(settings.samples.get(name, 0))
         for dim, extent in zip(kind.tensor_type.shape.dim, shape):
             dims.setdefault(dim.dim_param, extent)
     dims.pop("", None)
-    pairs = {}
+    values, ports = {}, {}
     for name, kind in declared.items():
         try:
-            pairs[name] = _declare(name, kind, settings.samples.get(name), settings, dims)
+            values[name], ports[name] = _declare(name, kind, settings.samples.get(name), settings, dims)
         except ModelError as error:
             raise ModelError(str(error) if repr(name) in str(error) else f"input {name!r}: {error}") from None
-    return {name: pair[0] for name, pair in pairs.items()}, {name: pair[1] for name, pair in pairs.items()}
+    return values, ports
 
 
 def _declare(
@@ -77,7 +71,7 @@ def _declare(
         raise ModelError(f"input {name!r} is not a tensor of numbers, so its value must be known; give it in `inputs`")
     if which == "sequence_type":
         pairs = [_declare(name, kind.sequence_type.elem_type, item, settings, {}) for item in sample]
-        return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        return [value for value, _ in pairs], [ports for _, ports in pairs]
     if dtype is None or is_text(dtype):
         builder.static_inputs.add(name)
         builder.host_only.append(f"input {name!r} holds text or a map")
@@ -123,7 +117,8 @@ def _shape(name: str, kind: onnx.TypeProto.Tensor, sample: Any, settings: InputS
                 raise ModelError(f"dimension {label!r} of input {name!r} is open; fix it with {flag} or --inputs")
             current().notice(f"dimension {label!r} of input {name!r} is open and taken as 1; change it with {flag}")
             shape.append(1)
-            dims.update({dim.dim_param: 1} if dim.dim_param else {})
+            if dim.dim_param:
+                dims[dim.dim_param] = 1
     for found in (given, None if sample is None else np.shape(sample)):
         if found is not None and tuple(found) != tuple(shape):
             raise TilecError(

@@ -12,14 +12,14 @@ from dataclasses import replace
 from math import prod
 
 from tilec.frontend.builder import current
-from tilec.frontend.drafts import Draft, Step, reads_of, views_in
+from tilec.frontend.drafts import Draft, views_in
 from tilec.frontend.lower import default_names, lower
 from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.dtypes import FLOAT32, DType
 from tilec.ir.errors import ModelError
 from tilec.ir.evaluate import Evaluator
 from tilec.ir.expr import Expr
-from tilec.ir.graph import Reducer, identity, loop_index, total
+from tilec.ir.graph import Reducer, Routine, identity, loop_index, total
 from tilec.ir.limits import MAX_FOLDED_ELEMENTS
 from tilec.ir.view import View
 
@@ -58,19 +58,19 @@ def compute(
         builder.accumulators.add(output.buffer)
     result, term = (total(expr.dtype), expr) if over else (expr, None)
     draft = Draft(builder.source, output, result, term, tuple(over), reducer, tuple(names))
-    return finish([draft], [output], foldable=not any(view.steps for view in draft.reads))[0]
+    return finish(draft, [output])[0]
 
 
-def finish(steps: Sequence[Step], outputs: Sequence[View], *, foldable: bool = True) -> list[Tensor]:
-    """Add `steps` to the graph or, if they read only constants, run them now."""
-    if not (foldable and all(buffer.is_constant for step in steps for buffer in reads_of(step))):
-        for step in steps:
-            current().add(step)
+def finish(draft: Draft | Routine, outputs: Sequence[View]) -> list[Tensor]:
+    """Add `draft` to the graph or, if it reads only constants, run it now."""
+    reads = draft.reads if isinstance(draft, Draft) else [operand.view for operand in draft.inputs]
+    if not all(view.buffer.is_constant and not view.steps for view in reads):
+        current().add(draft)
         return [Tensor.of(view) for view in outputs]
     if sum(view.size for view in outputs) > MAX_FOLDED_ELEMENTS:
         raise ModelError(f"a constant is past the folding limit of {MAX_FOLDED_ELEMENTS:,} elements; make it smaller")
     evaluator = Evaluator({})
-    evaluator.run(lower(steps))
+    evaluator.run(lower([draft]))
     return [constant(evaluator.array(view)) for view in outputs]
 
 
@@ -98,11 +98,13 @@ def _in_blocks(
     before, after = over[:cut], over[cut + 1 :]
     most = block_terms // prod(after)
     fewest = -(-over[cut] // most)
-    size = over[cut] // next((count for count in range(fewest, 2 * fewest) if over[cut] % count == 0), fewest)
+    even_counts = (count for count in range(fewest, 2 * fewest) if over[cut] % count == 0)
+    size = over[cut] // next(even_counts, fewest)
     blocks, left = divmod(over[cut], size)
 
     def term(*index: Expr) -> Expr:
-        outer, block, place, (step, *inner) = index[:cut], index[cut], index[cut + 1 :][:rank], index[cut + 1 + rank :]
+        outer, block, rest = index[:cut], index[cut], index[cut + 1 :]
+        place, (step, *inner) = rest[:rank], rest[rank:]
         return body(*place, *outer, block * size + step, *inner)
 
     def last_term(*index: Expr) -> Expr:

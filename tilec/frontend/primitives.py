@@ -8,7 +8,6 @@ import numpy as np
 
 from tilec.frontend.builder import current
 from tilec.frontend.nests import compute as compute
-from tilec.frontend.nests import finish as finish
 from tilec.frontend.shapes import broadcast_shape
 from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.arithmetic import where
@@ -85,7 +84,9 @@ def convolve(
     """
     x, weights, usual = _factors(x, weights)
     dtype = dtype or usual
-    rank, (batch, channels), (filters, depth) = len(windows), x.shape[:2], weights.shape[:2]
+    rank = len(windows)
+    batch, channels = x.shape[:2]
+    filters, depth = weights.shape[:2]
     if groups < 1 or channels != depth * groups or filters % groups:
         raise ModelError(
             f"weights of shape {weights.shape} in {groups} groups do not match {channels} input channels; "
@@ -140,9 +141,10 @@ def matmul(a: Tensor, b: Tensor, *, dtype: DType | None = None) -> Tensor:
         raise ModelError(f"shapes {a.shape} and {b.shape} cannot be multiplied; their inner extents must agree")
     a, b, usual = _factors(*_without_flattening_copy(a, b))
     dtype = dtype or usual
-    left, right = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
+    left, right = as_matrices(a, b)
     batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
-    left, right = (_dense_along(x, axes).expand(batch + x.shape[-2:]) for x, axes in ((left, [-1]), (right, [-1, -2])))
+    left = _dense_along(left, [-1]).expand(batch + left.shape[-2:])
+    right = _dense_along(right, [-1, -2]).expand(batch + right.shape[-2:])
     wide = compute_type(dtype)
 
     def term(*index: Expr) -> Expr:
@@ -152,7 +154,19 @@ def matmul(a: Tensor, b: Tensor, *, dtype: DType | None = None) -> Tensor:
     names = [f"b{axis}" if len(batch) > 1 else "b" for axis in range(len(batch))]
     shape = (*batch, left.shape[-2], right.shape[-1])
     product = compute(shape, term, over=a.shape[-1:], names=(*names, "m", "n", "k"), dtype=dtype)
-    return product.reshape(batch + a.shape[-2:-1] + (b.shape[-1:] if b.rank > 1 else ()))
+    return without_added_axes(product, a, b)
+
+
+def as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """A vector is a row on the left of a product, and a column on its right."""
+    left = a.unsqueeze(0) if a.rank == 1 else a
+    right = b.unsqueeze(1) if b.rank == 1 else b
+    return left, right
+
+
+def without_added_axes(product: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Undoes `as_matrices` on the product of `a` and `b`."""
+    return product.reshape(product.shape[:-2] + a.shape[-2:-1] + (b.shape[-1:] if b.rank > 1 else ()))
 
 
 def _without_flattening_copy(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -183,7 +197,8 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     """Each part's producer writes straight into its share, where `fuse` can arrange that."""
     builder, first = current(), parts[0]
     axis = first.axis(axis)
-    if any(part.rank != first.rank for part in parts) or len({p.shape[:axis] + p.shape[axis + 1 :] for p in parts}) > 1:
+    other_extents = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}
+    if any(part.rank != first.rank for part in parts) or len(other_extents) > 1:
         raise ModelError(f"shapes {[part.shape for part in parts]} cannot join on axis {axis}; the others must agree")
     parts, storage = builder.types.joint_storage([part for part in parts if part.size] or parts)
     if len(parts) == 1:
@@ -191,8 +206,8 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     if all(part.is_constant for part in parts):
         return constant(np.concatenate([part.value for part in parts], axis))
     shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
-    model = max(parts, key=lambda part: (not part.is_constant, part.size))
-    order = model.order if model.shape[axis] > 1 else range(model.rank)
+    largest = max(parts, key=lambda part: (not part.is_constant, part.size))
+    order = largest.order if largest.shape[axis] > 1 else range(largest.rank)
     whole = builder.allocate(storage.dtype, shape, order, storage.bounds)
     start = 0
     for part in parts:

@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 import onnx
 
-from tilec.ir.dtypes import Array
+from tilec.ir.dtypes import Array, DType
 from tilec.ir.errors import ModelError
 from tilec.ir.limits import MAX_FOLDED_ELEMENTS
 
@@ -26,6 +26,13 @@ def opset_versions(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]
     return {domain_name(entry.domain): entry.version for entry in sorted(imports, key=lambda entry: entry.version)}
 
 
+def element_type(code: int) -> DType:
+    try:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    except KeyError:
+        raise ModelError(f"{code} is not an element type of ONNX; export the model again") from None
+
+
 def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
@@ -35,6 +42,11 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[tuple[onnx.GraphProto, onnx.No
         yield graph, node
         for body in bodies(node):
             yield from all_nodes(body)
+
+
+def initializers(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto | onnx.SparseTensorProto]:
+    dense = {tensor.name: tensor for tensor in graph.initializer}
+    return {**dense, **{tensor.values.name: tensor for tensor in graph.sparse_initializer}}
 
 
 def declared_shapes(graph: onnx.GraphProto) -> DeclaredShapes:
@@ -52,7 +64,7 @@ def names_read(node: onnx.NodeProto) -> set[str]:
     names = set(node.input)
     for body in bodies(node):
         inside = {name for inner in body.node for name in inner.output}
-        inside.update((info.name for info in body.input), (tensor.name for tensor in body.initializer))
+        inside.update((info.name for info in body.input), initializers(body))
         names |= {info.name for info in body.output}.union(*map(names_read, body.node)) - inside
     return names - {""}
 

@@ -226,5 +226,7 @@ def _compact(parameter: Tensor, rank: int) -> Tensor:
         return parameter
     array = parameter.value
     for axis in range(rank):
-        array = first if (array == (first := array.take([0], axis))).all() else array
+        first = array.take([0], axis)
+        if (array == first).all():
+            array = first
     return constant(array)

@@ -45,11 +45,13 @@ def repeat(
             following, outputs = body(Iteration(counter), [Tensor.of(state) for state in states])
             for number, output in enumerate(outputs):
                 stacks.append(builder.allocate(output.dtype, (limit, *output.shape)))
-                output.write(stacks[-1].at_step(counter, number < len(reversed_outputs) and reversed_outputs[number]))
+                reverse = number < len(reversed_outputs) and reversed_outputs[number]
+                output.write(stacks[-1].at_step(counter, reverse))
             _check_alike(following, states, "a loop's state")
             # Every next state is complete before any state is overwritten.
             changed = [(x, state) for x, state in zip(following, states) if x.size and x.view != state]
-            for x, state in [(_copy(x) if x.view.buffer in varying else x, state) for x, state in changed]:
+            ready = [(_copy(x) if x.view.buffer in varying else x, state) for x, state in changed]
+            for x, state in ready:
                 x.write(state)
     finally:
         builder.varying -= varying

@@ -106,7 +106,7 @@ class Operator:
         standard = partial(self.function, **keywords)
         forms = INTEGER_FORMS.get(self.name, []) if self.domain == "" else []
         for form in forms:
-            if (result := form(Call(node, standard, keywords), *values)) is not None:
+            if (result := form(NodeCall(node, standard, keywords), *values)) is not None:
                 return result
         if any(isinstance(value, Dequantized) and not value.is_constant for value in values):
             note(IN_FLOAT)
@@ -125,7 +125,7 @@ def _check_kind(position: int, parameter: inspect.Parameter, value: Any) -> None
 
 
 @dataclass(frozen=True)
-class Call:
+class NodeCall:
     """A node as its integer form sees it. `standard` is its operator, with `keywords` already bound."""
 
     node: NodeInfo

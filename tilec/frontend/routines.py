@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilec.frontend.builder import current
-from tilec.frontend.primitives import finish
+from tilec.frontend.nests import finish
 from tilec.frontend.tensor import Tensor, full
 from tilec.ir.dtypes import BOOL, DType, compute_type
 from tilec.ir.errors import ModelError
@@ -81,8 +81,8 @@ def routine(
 
     loops = tuple(Loop(f"b{axis}", views[-1].shape[axis]) for axis in batch)
     operands = tuple(map(operand, views))
-    step = Routine(builder.source, loops, operands[: len(inputs)], operands[len(inputs) :], code.block)
-    return finish([step], targets, foldable=not any(view.steps for view in sources))
+    draft = Routine(builder.source, loops, operands[: len(inputs)], operands[len(inputs) :], code.block)
+    return finish(draft, targets)
 
 
 def require(condition: Tensor) -> None:

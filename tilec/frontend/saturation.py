@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilec.frontend.builder import current
-from tilec.frontend.drafts import Draft, Step, needed_steps, views_in
+from tilec.frontend.drafts import Draft, DraftNode, needed_drafts, views_in
 from tilec.frontend.lower import lower
 from tilec.frontend.quantized import Quantizer
 from tilec.frontend.tensor import Tensor
@@ -21,9 +21,9 @@ def notice_saturated_input(x: Tensor, quantizer: Quantizer) -> None:
     if not (builder.retyped_inputs and x.size) or len(builder.regions) > 1:
         return
     needed = {view.buffer for view in views_in(x.expr)}
-    steps = needed_steps(builder.regions[0], needed)
+    drafts = needed_drafts(builder.regions[0], needed)
     inputs = needed & builder.input_names.keys()
-    if len(inputs) != 1 or not all(isinstance(step, Draft) and step.term is None for step in steps):
+    if len(inputs) != 1 or not all(isinstance(draft, Draft) and draft.term is None for draft in drafts):
         return
     (source,) = inputs
     if source not in builder.retyped_inputs or not is_integer(source.dtype):
@@ -32,7 +32,7 @@ def notice_saturated_input(x: Tensor, quantizer: Quantizer) -> None:
     least, greatest = value_range(source.dtype)
     low, high = ((end - quantizer.zero_point) * quantizer.scale for end in (quantizer.low, quantizer.high))
     tried = np.linspace(least, greatest, 2 * _TRIED_VALUES + 1)[1::2]
-    results = (_result(x, steps, source, value) for value in tried)
+    results = (_result(x, drafts, source, value) for value in tried)
     try:
         saturated = np.mean([np.mean((result < low) | (result > high)) for result in results])
     except IndexRangeError:  # It holds indices, which do not span their type.
@@ -45,7 +45,7 @@ def notice_saturated_input(x: Tensor, quantizer: Quantizer) -> None:
         )
 
 
-def _result(x: Tensor, steps: list[Step], source: Buffer, value: float) -> Array:
+def _result(x: Tensor, drafts: list[DraftNode], source: Buffer, value: float) -> Array:
     evaluator = Evaluator({source: np.full(source.size, value).astype(source.dtype)})
-    evaluator.run(lower(steps))
+    evaluator.run(lower(drafts))
     return x.expr.evaluate(lambda part, _: evaluator.array(part.value))

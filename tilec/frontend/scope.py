@@ -19,6 +19,7 @@ from tilec.frontend.protos import (
     declared_shapes,
     describe,
     domain_name,
+    initializers,
     names_read,
     opset_versions,
     sorted_nodes,
@@ -61,8 +62,7 @@ class Scope:
 
     def run(self, graph: onnx.GraphProto, inputs: Mapping[str, Any]) -> list[Any]:
         scope = replace(self, values=self.values.new_child())
-        constants: list[tuple[str, Any]] = [(tensor.name, tensor) for tensor in graph.initializer]
-        for name, tensor in constants + [(tensor.values.name, tensor) for tensor in graph.sparse_initializer]:
+        for name, tensor in initializers(graph).items():
             current().source = Source((), "", name)
             scope.values[name] = constant(tensor_array(tensor))
         scope.values.update(inputs)

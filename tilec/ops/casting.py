@@ -5,7 +5,7 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
-from tilec.frontend.model_inputs import element_type
+from tilec.frontend.protos import element_type
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, constant, elementwise
 from tilec.ir.arithmetic import clamp, not_equal, where

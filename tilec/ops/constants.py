@@ -5,8 +5,8 @@ from math import ceil, isfinite
 
 import numpy as np
 
-from tilec.frontend.model_inputs import element_type
 from tilec.frontend.primitives import compute
+from tilec.frontend.protos import element_type
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.arithmetic import equal

@@ -16,6 +16,9 @@ from tilec.ir.dtypes import BOOL, INT32, INT64, is_text
 from tilec.ir.errors import ModelError
 from tilec.ir.limits import MAX_NODES
 
+# From a trip's number and the states to: whether to go on, the next states, and the outputs.
+Trip = Callable[[Tensor, Sequence[Any]], tuple[Tensor, list[Any], list[Any]]]
+
 OPEN_LOOP_TRIPS = 4096
 _NO_LIMIT = 2**31 - 1  # Exporters write a huge trip count for a `while`.
 
@@ -50,7 +53,7 @@ def loop(
     if condition is None and limit == _NO_LIMIT:
         raise ModelError("it never ends; give it a trip count or a condition")
 
-    def step(number: Tensor, states: Sequence[Any]) -> tuple[Tensor, list[Any], list[Any]]:
+    def trip(number: Tensor, states: Sequence[Any]) -> tuple[Tensor, list[Any], list[Any]]:
         again, *results = body(number, constant(True), *states)
         again = constant(True) if condition is None else again.reshape(())
         return again, results[: len(initial)], results[len(initial) :]
@@ -60,21 +63,18 @@ def loop(
         with suppress(NotStaticError):
             if _is_true(start) and limit < _NO_LIMIT:
                 with suppress(_MayStopEarlyError):
-                    return _for_loop(limit, _numeric(initial), step)
-            return _while_loop(limit, start, _numeric(initial), step)
-    return _unrolled_loop(limit, start, list(initial), step)
-
-
-Step = Callable[[Tensor, Sequence[Any]], tuple[Tensor, list[Any], list[Any]]]
+                    return _for_loop(limit, _numeric(initial), trip)
+            return _while_loop(limit, start, _numeric(initial), trip)
+    return _unrolled_loop(limit, start, list(initial), trip)
 
 
 def _is_true(condition: Tensor) -> bool:
     return condition.is_constant and bool(condition.item())
 
 
-def _for_loop(limit: int, initial: list[Tensor], step: Step) -> tuple[Any, ...]:
+def _for_loop(limit: int, initial: list[Tensor], trip: Trip) -> tuple[Any, ...]:
     def body(_: Iteration, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        again, following, outputs = step(states[0].cast(INT64), states[1:])
+        again, following, outputs = trip(states[0].cast(INT64), states[1:])
         if not _is_true(again):
             raise _MayStopEarlyError
         return [states[0] + 1, *_numeric(following)], _numeric(outputs)
@@ -83,9 +83,9 @@ def _for_loop(limit: int, initial: list[Tensor], step: Step) -> tuple[Any, ...]:
     return (*states[1:], *stacks)
 
 
-def _while_loop(limit: int, start: Tensor, initial: list[Tensor], step: Step) -> tuple[Any, ...]:
+def _while_loop(limit: int, start: Tensor, initial: list[Tensor], trip: Trip) -> tuple[Any, ...]:
     def body(_: Iteration, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        again, following, outputs = step(states[1].cast(INT64), states[2:])
+        again, following, outputs = trip(states[1].cast(INT64), states[2:])
         return [again.cast(BOOL), states[1] + 1, *_numeric(following)], _numeric(outputs)
 
     capacity = OPEN_LOOP_TRIPS if limit == _NO_LIMIT else limit
@@ -96,15 +96,15 @@ def _while_loop(limit: int, start: Tensor, initial: list[Tensor], step: Step) ->
     return (*states, *(counted(stack, 0, count) for stack in stacks))
 
 
-def _unrolled_loop(limit: int, again: Tensor, states: list[Any], step: Step) -> tuple[Any, ...]:
+def _unrolled_loop(limit: int, again: Tensor, states: list[Any], trip: Trip) -> tuple[Any, ...]:
     rows: list[list[Tensor]] = []
     while len(rows) < limit and again.item():
         if len(rows) == OPEN_LOOP_TRIPS:
             raise ModelError(f"it unrolls past the limit of {OPEN_LOOP_TRIPS} trips; keep its states' shapes fixed")
-        again, states, outputs = step(constant(len(rows), INT64), states)
+        again, states, outputs = trip(constant(len(rows), INT64), states)
         states = [state.shared() if isinstance(state, Tensor) else state for state in states]
         rows.append(outputs)
-    return (*states, *_stacked(rows, lambda: step(constant(0, INT64), states)[2]))
+    return (*states, *_stacked(rows, lambda: trip(constant(0, INT64), states)[2]))
 
 
 def _stacked(rows: list[list[Tensor]], example: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
@@ -161,8 +161,11 @@ def _scan(
     rows: list[list[Tensor]] = []
     for time in range(length):
         results = body(*states, *(x.select(0, length - 1 - time if backwards else time) for x, backwards in series))
-        states, rows = [state.shared() for state in results[:kept]], [*rows, results[kept:]]
-    rows = [[(last if flip else first) for first, last, flip in zip(*pair, prepend)] for pair in zip(rows, rows[::-1])]
+        states = [state.shared() for state in results[:kept]]
+        rows.append(results[kept:])
+    rows = [
+        [rows[-1 - time if flip else time][column] for column, flip in enumerate(prepend)] for time in range(length)
+    ]
     return states, _stacked(rows, lambda: body(*states, *(full(x.shape[1:], 0, x.dtype) for x, _ in series))[kept:])
 
 
@@ -177,7 +180,8 @@ def batched_scan(
     """In opset 8 every operand has a batch axis, and each item its own length."""
     if not operands or operands[-1].rank < 2:
         raise ModelError("its last input lacks a batch axis or a time axis; give it both")
-    kept, (batch, longest) = len(operands) - num_scan_inputs, operands[-1].shape[:2]
+    kept = len(operands) - num_scan_inputs
+    batch, longest = operands[-1].shape[:2]
 
     def item_results(item: int, length: int) -> Iterator[Tensor]:
         states = [x.select(0, item) for x in operands[:kept]]

@@ -173,7 +173,8 @@ def deform_conv(
 ) -> Tensor:
     """Samples every tap first; the rest is a matrix product."""
     windows = Sliding(kernel_shape, strides, dilations, pads).windows(x.shape, w.shape)
-    rank, batch, sizes, counts = len(windows), x.shape[0], w.shape[2:], [window.count for window in windows]
+    rank, batch, sizes = len(windows), x.shape[0], w.shape[2:]
+    counts = [window.count for window in windows]
     if min(group, offset_group) < 1 or x.shape[1] != w.shape[1] * group:
         raise ModelError(f"weights of shape {w.shape} in {group} groups do not suit {x.shape}; check the groups")
     x, offset = as_real(x), as_real(offset)
@@ -182,7 +183,8 @@ def deform_conv(
     gains = None if mask is None else as_real(mask).reshape((batch, offset_group, *sizes, *counts))
 
     def sample(item: Expr, part: Expr, channel: Expr, *rest: Expr) -> Expr:
-        taps, outputs, wide, neighbours = rest[:rank], rest[rank:], x.expr.dtype, []
+        taps, outputs, wide = rest[:rank], rest[rank:], x.expr.dtype
+        neighbours = []
         for axis, window in enumerate(windows):
             place = window.position(outputs[axis], taps[axis]).cast(wide) + shifts.at(item, part, *taps, axis, *outputs)
             below = clamp(floor(place), -2, x.shape[axis + 2]).cast(INT32)

@@ -113,17 +113,14 @@ def roi_align(
             with code.loops(bins) as cell:
                 total, is_first = code.variable(0.0, image.dtype), code.variable(True)
                 with code.loops(samples) as sample:
-                    rows, columns = (
-                        _neighbours(
-                            start + _real(i, step) * step + (_real(k, step) + 0.5) * step / _real(n, step), size
-                        )
-                        for start, step, i, k, n, size in zip(starts, steps, cell, sample, samples, extents)
-                    )
+                    positions = map(_sample_position, starts, steps, cell, sample, samples)
+                    rows, columns = map(_neighbours, positions, extents)
                     a, b, c, d = (u * v * image[item, row, column] for row, u in rows for column, v in columns)
-                    peak = maximum(maximum(a, b), maximum(c, d))
-                    code.set(
-                        total, total + a + b + c + d if mode == "avg" else where(is_first, peak, maximum(total, peak))
-                    )
+                    if mode == "avg":
+                        code.set(total, total + a + b + c + d)
+                    else:
+                        peak = maximum(maximum(a, b), maximum(c, d))
+                        code.set(total, where(is_first, peak, maximum(total, peak)))
                     code.set(is_first, False)
                 divisor = _real(maximum(samples[0] * samples[1], 1), total) if mode == "avg" else 1
                 result[region, *cell] = total / divisor
@@ -134,6 +131,11 @@ def roi_align(
 
 def _real(number: Expr, like: Expr) -> Expr:
     return number.cast(like.dtype)
+
+
+def _sample_position(start: Expr, step: Expr, cell: Expr, sample: Expr, samples: Expr) -> Expr:
+    """Along one axis, whose cells are `step` wide and hold `samples` evenly spaced points each."""
+    return start + _real(cell, step) * step + (_real(sample, step) + 0.5) * step / _real(samples, step)
 
 
 def _neighbours(position: Expr, extent: int) -> list[tuple[Expr, Expr]]:

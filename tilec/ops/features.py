@@ -23,7 +23,8 @@ from tilec.ops.real import as_real
 ML = "ai.onnx.ml"
 _TEXT = np.dtype(object)
 _AGGREGATES: tuple[Reducer, ...] = ("add", "add", "min", "max")
-_IS_MEMBER = 6
+_AVERAGE = 0  # An aggregate_function.
+_IS_MEMBER = 6  # One of nodes_modes.
 
 
 @op("ArrayFeatureExtractor", domain=ML)
@@ -203,9 +204,9 @@ def tree_ensemble(
 
     shape = (x.shape[0], max(leaf_targetids) + 1 if n_targets is None else n_targets)
     scores, _ = routine(body, [x, *(t.unsqueeze(0) for t in tables)], [(shape, wide), (shape, BOOL)], batch_rank=1)
-    return _transformed(scores / len(tree_roots) if aggregate_function == 0 else scores, post_transform).retyped(
-        x.dtype
-    )
+    if aggregate_function == _AVERAGE:
+        scores = scores / len(tree_roots)
+    return _transformed(scores, post_transform).retyped(x.dtype)
 
 
 def _transformed(scores: Tensor, post_transform: int) -> Tensor:

@@ -82,7 +82,7 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
 
 @op("Trilu")
 def triangle(x: Tensor, k: Tensor | None = None, *, upper: bool = True) -> Tensor:
-    x.axis(-2)
+    x.axis(-2)  # Refuses fewer than two axes.
     diagonal = constant(0, INT64) if k is None else k.reshape(())
 
     def item(*index: Expr) -> Expr:

@@ -6,7 +6,7 @@ from tilec.frontend.primitives import compute, reduce
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import equal, where
-from tilec.ir.dtypes import INT64
+from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, const
 from tilec.ops.real import narrowed, widened
@@ -24,18 +24,15 @@ def negative_log_likelihood(
     ignore_index: int | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    if (
-        x.rank < 2
-        or target.shape != (x.shape[0], *x.shape[2:])
-        or (weight is not None and weight.shape != x.shape[1:2])
-    ):
+    target_fits = x.rank >= 2 and target.shape == (x.shape[0], *x.shape[2:])
+    if not target_fits or (weight is not None and weight.shape != x.shape[1:2]):
         raise ModelError(f"the target {target.shape} or the weights do not suit {x.shape}; classes lie along axis 1")
     dtype = widened(x).dtype
 
     def label(*index: Expr) -> tuple[Expr, Expr]:
         """Whether the item is ignored, and a class that is safe to look up."""
         given = target.at(*index)
-        ignored = const(0) > 0 if ignore_index is None else equal(given.cast(INT64), ignore_index)
+        ignored = const(False, BOOL) if ignore_index is None else equal(given.cast(INT64), ignore_index)
         return ignored, where(ignored, 0, given)
 
     def share(*index: Expr) -> Expr:

@@ -28,14 +28,16 @@ def gemm(
     a, b = oriented(a, transA), oriented(b, transB)
     truncates = is_integer(a.dtype) and not current().types.stands_for_float(a.dtype)
     if truncates and not (alpha.is_integer() and beta.is_integer()):
-        wide = [None if x is None else x.cast(FLOAT64) for x in (a, b, c)]
-        return gemm(*wide, alpha=alpha, beta=beta).cast(a.dtype)  # type: ignore[arg-type]
+        addend = None if c is None else c.cast(FLOAT64)
+        return gemm(a.cast(FLOAT64), b.cast(FLOAT64), addend, alpha=alpha, beta=beta).cast(a.dtype)
 
     def layer(b: Tensor, c: Tensor | None) -> Tensor:
         y = matmul(a, b) if alpha == 1 else matmul(a, b) * alpha
         return y if c is None else y + c.expand(y.shape)
 
-    bias = None if c is None or beta == 0 else c if beta == 1 else c * beta
+    bias = None
+    if c is not None and beta != 0:
+        bias = c if beta == 1 else c * beta
     return linear(layer, b, bias, 1) if a.rank == b.rank == 2 else layer(b, bias)
 
 

@@ -10,7 +10,7 @@ from tilec.frontend.quantized import Derived
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, as_tensor
 from tilec.ir.arithmetic import clamp, minimum, remainder, where
-from tilec.ir.dtypes import FLOAT32, Scalar, is_integer, lowest
+from tilec.ir.dtypes import BOOL, FLOAT32, Scalar, is_integer, lowest
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, const
 
@@ -59,7 +59,7 @@ def margins_of(x: Tensor, pads: Sequence[int], axes: Sequence[int] | None = None
 
 def padded(x: Tensor, margins: Margins, value: Tensor | None = None, mode: Mode = "constant") -> Tensor:
     """Negative margins crop."""
-    if mode == "constant" and any(map(any, margins)) and max(map(max, margins)) > 0:
+    if mode == "constant" and any(max(margin) > 0 for margin in margins):
         return _bordered(x, margins, value)
     for axis, (before, after) in enumerate(margins):
         if min(before, after) < 0:
@@ -102,9 +102,10 @@ def _bordered_at_run_time(x: Tensor, margins: Margins, value: Tensor) -> Tensor:
 
     def item(*index: Expr) -> Expr:
         places = [place - before for place, (before, _) in zip(index, margins)]
-        inside = const(1) > 0
+        inside = const(True, BOOL)
         for place, extent, margin in zip(places, x.shape, margins):
-            inside = inside & (place >= 0) & (place < extent) if any(margin) else inside
+            if any(margin):
+                inside = inside & (place >= 0) & (place < extent)
         border = fill.at()
         return where(inside, x.at(*places, fill=0).cast(border.dtype), border)
 

@@ -73,7 +73,8 @@ def average_pool(
     sliding = Sliding(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     y = pool(*absorb_padding(x, sliding.windows(x.shape), 0), "add", fill=0, dtype=widened(x).dtype)
     counts = sliding.tap_counts(x.shape, include_padding=count_include_pad)
-    for count in (prod(count.item() for count in counts if count.size == 1), *(c for c in counts if c.size > 1)):
+    uniform = prod(count.item() for count in counts if count.size == 1)
+    for count in (uniform, *(count for count in counts if count.size > 1)):
         y = y * constant(1 / count, y.dtype)
     return narrowed(y, x)
 

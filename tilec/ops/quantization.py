@@ -2,17 +2,16 @@
 
 from math import inf
 
-import ml_dtypes
 import numpy as np
 
-from tilec.frontend.model_inputs import element_type
 from tilec.frontend.primitives import reduce, take
+from tilec.frontend.protos import element_type
 from tilec.frontend.quantized import Dequantized, Quantizer
 from tilec.frontend.registry import op
 from tilec.frontend.saturation import notice_saturated_input
 from tilec.frontend.tensor import Tensor, constant, elementwise, full
 from tilec.ir.arithmetic import clamp, equal, maximum, minimum, where
-from tilec.ir.dtypes import FLOAT32, INT32, UINT8, DType, compute_type, is_float, is_integer, value_range
+from tilec.ir.dtypes import FLOAT32, INT32, UINT8, DType, compute_type, float_info, is_float, is_integer, value_range
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ir.requantization import saturated
@@ -37,8 +36,7 @@ def quantize_linear(
         raise ModelError(f"output_dtype is {dtype}, but the zero point is {zero_point.dtype}; make them agree")
     if is_integer(dtype) and dtype.itemsize > 2:
         raise ModelError(f"it quantises to {dtype}; use a type of at most 16 bits")
-    exact = element_type(precision) if precision else scale.dtype if scale.dtype.name != "float8_e8m0fnu" else FLOAT32
-    exact = exact if is_float(exact) else FLOAT32
+    exact = _division_type(scale, precision)
     factor, zero = (spread(part, x, axis, block_size) for part in (scale, _zero(zero_point, dtype)))
     if exact == FLOAT32 and is_integer(dtype) and (quantizer := _static(factor, zero)):
         notice_saturated_input(x, quantizer)
@@ -52,6 +50,13 @@ def quantize_linear(
         return saturated(rounded, offset.cast(INT32), *value_range(dtype)).cast(compute_type(dtype))
 
     return elementwise(level, steps, zero, dtype=dtype)
+
+
+def _division_type(scale: Tensor, precision: int) -> DType:
+    if not precision and scale.dtype.name == "float8_e8m0fnu":  # It holds only powers of two.
+        return FLOAT32
+    dtype = element_type(precision) if precision else scale.dtype
+    return dtype if is_float(dtype) else FLOAT32
 
 
 def _zero(zero_point: Tensor | None, dtype: DType) -> Tensor:
@@ -69,7 +74,7 @@ def _static(scale: Tensor, zero_point: Tensor) -> Quantizer | None:
 
 
 def _to_float_format(steps: Tensor, zero_point: Tensor, saturate: bool) -> Tensor:
-    dtype, limit = zero_point.dtype, float(ml_dtypes.finfo(zero_point.dtype).max)  # type: ignore[no-untyped-call]
+    dtype, limit = zero_point.dtype, float(float_info(zero_point.dtype).max)
     shifted = steps if zero_point.expr.equals(0) else steps + zero_point.cast(FLOAT32)
     return (clamp(shifted, -limit, limit) if saturate else shifted).cast(dtype)
 

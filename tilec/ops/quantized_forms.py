@@ -11,11 +11,12 @@ import numpy as np
 from tilec.frontend.primitives import pool, reduce
 from tilec.frontend.quantized import Dequantized, Quantizable, Quantizer
 from tilec.frontend.reach import Reach
-from tilec.frontend.registry import Call, integer_form
+from tilec.frontend.registry import NodeCall, integer_form
 from tilec.frontend.shapes import broadcast_shape
 from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.dtypes import FLOAT32, INT64
 from tilec.ops.padding import absorb_padding
+from tilec.ops.reduction import reduced_axes
 from tilec.ops.windows import Sliding
 
 _SAME_SCALE = 1e-6  # A few roundings of float32.
@@ -57,7 +58,7 @@ def _with_bias(y: Tensor, bias: Tensor) -> Tensor | None:
 
 
 @integer_form("Add", "Sub", "Sum", "Mean")
-def sum_of(call: Call, *terms: Tensor) -> Tensor | None:
+def sum_of(call: NodeCall, *terms: Tensor) -> Tensor | None:
     if not any(isinstance(term, Dequantized) for term in terms) or any(term.dtype != FLOAT32 for term in terms):
         return None
     if _is_table(terms):
@@ -73,7 +74,7 @@ def _is_table(operands: Sequence[Tensor]) -> bool:
 
 
 @integer_form("Mul")
-def product_of(call: Call, a: Tensor, b: Tensor) -> Tensor | None:
+def product_of(call: NodeCall, a: Tensor, b: Tensor) -> Tensor | None:
     if not (isinstance(a, Dequantized) and isinstance(b, Dequantized) and a.is_narrow and b.is_narrow):
         return None
     shape = broadcast_shape(a.shape, b.shape)
@@ -82,7 +83,7 @@ def product_of(call: Call, a: Tensor, b: Tensor) -> Tensor | None:
 
 
 @integer_form("Relu", "Clip")
-def clip(call: Call, x: Tensor, *limits: Tensor | None) -> Tensor | None:
+def clip(call: NodeCall, x: Tensor, *limits: Tensor | None) -> Tensor | None:
     if not isinstance(x, Quantizable) or not all(limit is None or limit.is_constant for limit in limits):
         return None
     low, high = call.standard(constant([-inf, inf], FLOAT32), *limits).value.tolist()
@@ -92,7 +93,7 @@ def clip(call: Call, x: Tensor, *limits: Tensor | None) -> Tensor | None:
 
 
 @integer_form("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Gather", "GatherElements", "GatherND", "Slice")
-def selection(call: Call, x: Tensor, *rest: Any) -> Tensor | None:
+def selection(call: NodeCall, x: Tensor, *rest: Any) -> Tensor | None:
     """Operators that only pick values commute with quantisation."""
     if not isinstance(x, Quantizable) or any(call.node.outputs[1:]):
         return None
@@ -104,13 +105,13 @@ def selection(call: Call, x: Tensor, *rest: Any) -> Tensor | None:
 
 
 @integer_form("Resize", "Upsample")
-def nearest_resize(call: Call, x: Tensor, *rest: Any) -> Tensor | None:
+def nearest_resize(call: NodeCall, x: Tensor, *rest: Any) -> Tensor | None:
     extrapolates = call.keywords.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     return selection(call, x, *rest) if call.keywords.get("mode", "nearest") == "nearest" and not extrapolates else None
 
 
 @integer_form("Concat")
-def concat(call: Call, *parts: Tensor) -> Tensor | None:
+def concat(call: NodeCall, *parts: Tensor) -> Tensor | None:
     if not any(isinstance(part, Quantizable) for part in parts):
         return None
     exact = [part for part in parts if isinstance(part, Dequantized) and part.quantizer()]
@@ -120,7 +121,7 @@ def concat(call: Call, *parts: Tensor) -> Tensor | None:
 
 
 @integer_form("Pad")
-def pad(call: Call, x: Tensor, pads: Tensor | None = None, value: Tensor | None = None, axes: Any = None) -> Any:
+def pad(call: NodeCall, x: Tensor, pads: Tensor | None = None, value: Tensor | None = None, axes: Any = None) -> Any:
     if not isinstance(x, Quantizable) or not (value is None or value.is_constant):
         return None
     fill = call.keywords.get("value", 0.0) if value is None or value.size == 0 else value.item()
@@ -140,7 +141,7 @@ def _reach_of_sum(own: Quantizer, count: int) -> Reach:
 
 
 @integer_form("AveragePool")
-def average_pool(call: Call, x: Tensor) -> Tensor | None:
+def average_pool(call: NodeCall, x: Tensor) -> Tensor | None:
     if not (isinstance(x, Dequantized) and (own := x.quantizer())):
         return None
     attributes = dict(call.keywords)
@@ -155,18 +156,15 @@ def average_pool(call: Call, x: Tensor) -> Tensor | None:
 
 
 @integer_form("GlobalAveragePool", "ReduceMean", "ReduceSum")
-def mean(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor | None:
+def mean(call: NodeCall, x: Tensor, axes: Tensor | None = None) -> Tensor | None:
     if not (isinstance(x, Dequantized) and (own := _per_tensor(x))):
         return None
-    given, op_type = call.keywords, call.node.op_type
-    chosen = (
-        range(2, x.rank) if op_type == "GlobalAveragePool" else given.get("axes", []) if axes is None else axes.ints()
-    )
-    if not chosen and (given.get("noop_with_empty_axes") or op_type == "GlobalAveragePool"):
+    op_type = call.node.op_type
+    summed = range(2, x.rank) if op_type == "GlobalAveragePool" else reduced_axes(call, x, axes)
+    if not summed:
         return x
-    summed = chosen or range(x.rank)
     count = prod(x.shape[x.axis(axis)] for axis in summed)
     reach = _reach_of_sum(own, count)
-    total = reduce(x.values.cast(reach.accumulator), "add", summed, keepdims=given.get("keepdims", True))
+    total = reduce(x.values.cast(reach.accumulator), "add", summed, keepdims=call.keywords.get("keepdims", True))
     scale = own.scale if op_type == "ReduceSum" else own.scale / count
     return Dequantized(total, constant(scale, FLOAT32), constant(own.zero_point * count, INT64), reach)

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from tilec.frontend.model_inputs import element_type
 from tilec.frontend.primitives import compute, concatenate
+from tilec.frontend.protos import element_type
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, constant, elementwise
 from tilec.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT8, UINT16, Array, is_float
@@ -71,6 +71,10 @@ def _six_bit_scales(b: _Blocks, levels: Tensor) -> Tensor:
     return _two_level(b, levels, 0, scales, concatenate([second & 63, rest >> 4 | second >> 6 << 4], 1))
 
 
+def _q2_k(b: _Blocks) -> Tensor:
+    return _two_level(b, b.planes(16, 64, 2, 32), 80, b.unsigned(0, 16) & 15, b.unsigned(0, 16) >> 4)
+
+
 def _q3_k(b: _Blocks) -> Tensor:
     scales = (b.planes(96, 8, 4, 8) | b.planes(104, 4, 2, 4) << 4) - 32
     return _scaled((b.planes(32, 64, 2, 32) | b.planes(0, 32, 1, 32) << 2) - 4, b.half(108) * scales.cast(FLOAT32))
@@ -112,11 +116,7 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Blocks], Tensor]]] = {
     "q5_1": (32, 24, lambda b: _scaled(b.planes(8, 16, 4, 16) | b.planes(4, 4, 1, 1) << 4, b.half(0), b.half(2))),
     "q8_0": (32, 34, lambda b: _scaled(b.signed(2, 32), b.half(0))),
     "q8_1": (32, 36, lambda b: _scaled(b.signed(4, 32), b.half(0))),
-    "q2_k": (
-        256,
-        84,
-        lambda b: _two_level(b, b.planes(16, 64, 2, 32), 80, b.unsigned(0, 16) & 15, b.unsigned(0, 16) >> 4),
-    ),
+    "q2_k": (256, 84, _q2_k),
     "q3_k": (256, 110, _q3_k),
     "q4_k": (256, 144, lambda b: _six_bit_scales(b, b.planes(16, 128, 4, 32))),
     "q5_k": (256, 176, lambda b: _six_bit_scales(b, b.planes(48, 128, 4, 32) | b.planes(16, 32, 1, 32) << 4)),

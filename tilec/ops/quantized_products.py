@@ -5,12 +5,22 @@ the second term joins the bias.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
-from tilec.frontend.primitives import Window, channels_last, convolve, flip, matmul, reduce
+from tilec.frontend.primitives import (
+    Window,
+    as_matrices,
+    channels_last,
+    convolve,
+    flip,
+    matmul,
+    reduce,
+    without_added_axes,
+)
 from tilec.frontend.quantized import BYTES, Dequantized, Quantizable, Quantizer
 from tilec.frontend.reach import Reach
-from tilec.frontend.registry import Call, integer_form, op
+from tilec.frontend.registry import NodeCall, integer_form, op
 from tilec.frontend.shapes import broadcast_shape
 from tilec.frontend.tensor import Tensor, full
 from tilec.ir.dtypes import FLOAT32, INT8, INT16, INT32, compute_type, narrowest
@@ -79,20 +89,18 @@ def quantized_conv(x: Tensor, w: Dequantized, windows: Sequence[Window], groups:
 
 def _padded_for(x: Tensor, windows: Sequence[Window], value: Tensor) -> tuple[Tensor, list[Window]]:
     """A border whose value is known only at run time has to be stored."""
-    margins = [
-        (w.pad, max(0, (w.count - 1) * w.stride + (w.size - 1) * w.dilation + 1 - w.pad - extent))
-        for w, extent in zip(windows, x.shape[2:])
-    ]
-    return padded(x, [(0, 0), (0, 0), *margins], value), [
-        Window(w.count, w.size, w.stride, w.dilation) for w in windows
-    ]
+    margins = [(0, 0), (0, 0)]
+    for window, extent in zip(windows, x.shape[2:]):
+        span = (window.count - 1) * window.stride + (window.size - 1) * window.dilation + 1
+        margins.append((window.pad, max(0, span - window.pad - extent)))
+    return padded(x, margins, value), [replace(window, pad=0) for window in windows]
 
 
 def quantized_matmul(a: Tensor, b: Tensor) -> Tensor | None:
     """None unless one operand at least is 8-bit data whose scale factors out."""
     if not (a.rank and b.rank):
         return None
-    left, right = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
+    left, right = as_matrices(a, b)
     rows = left if isinstance(left, Dequantized) and _factors_out(left, [-1]) else None
     columns = right if isinstance(right, Dequantized) and _factors_out(right, [-2]) else None
     if rows is not None and columns is not None:
@@ -107,12 +115,14 @@ def quantized_matmul(a: Tensor, b: Tensor) -> Tensor | None:
         y = (y if _is_zero(zero) else y - zero.cast(FLOAT32) * reduce(right, "add", [-2])) * rows.scale
     else:
         return None
-    return y.reshape(y.shape[:-2] + a.shape[-2:-1] + (b.shape[-1:] if b.rank > 1 else ()))
+    return without_added_axes(y, a, b)
 
 
 def _integer_matmul(rows: Dequantized, columns: Dequantized) -> Dequantized:
     reach = _reach_of_sums(rows, [-1], columns) if rows.is_constant else _reach_of_sums(columns, [-2], rows)
-    (first, first_zero), (second, second_zero), dtype = _bytes(rows), _bytes(columns), reach.accumulator
+    first, first_zero = _bytes(rows)
+    second, second_zero = _bytes(columns)
+    dtype = reach.accumulator
     total = matmul(first, second, dtype=dtype).cast(dtype)
     offset = first_zero.cast(dtype) * reduce(columns.centred.cast(dtype), "add", [-2])
     if not _is_zero(second_zero):
@@ -125,7 +135,7 @@ def _plus_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 
 
 @integer_form("Conv")
-def conv(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor | None:
+def conv(call: NodeCall, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor | None:
     if not (isinstance(w, Dequantized) and _factors_out(w, range(1, w.rank)) and x.dtype == FLOAT32):
         return None
     if isinstance(x, Dequantized) and not _factors_out(x, range(x.rank)):
@@ -137,7 +147,7 @@ def conv(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 @integer_form("ConvTranspose")
-def conv_transpose(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor | None:
+def conv_transpose(call: NodeCall, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor | None:
     if not (isinstance(x, Dequantized) and x.quantizer() and isinstance(w, Dequantized)):
         return None
     given = dict(call.keywords)
@@ -159,12 +169,12 @@ def conv_transpose(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None)
 
 
 @integer_form("MatMul")
-def matrix_product(call: Call, a: Tensor, b: Tensor) -> Tensor | None:
+def matrix_product(call: NodeCall, a: Tensor, b: Tensor) -> Tensor | None:
     return quantized_matmul(a, b)
 
 
 @integer_form("Gemm")
-def gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor | None:
+def gemm(call: NodeCall, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor | None:
     given = call.keywords
     y = quantized_matmul(oriented(a, given.get("transA", False)), oriented(b, given.get("transB", False)))
     if y is None:
@@ -234,10 +244,8 @@ def qgemm(
     transA: bool = False,
     transB: bool = False,
 ) -> Tensor:
-    left, right = (
-        _operand(oriented(a, transA), a_scale, a_zero, None),
-        _operand(oriented(b, transB), b_scale, b_zero, -1),
-    )
+    left = _operand(oriented(a, transA), a_scale, a_zero, None)
+    right = _operand(oriented(b, transB), b_scale, b_zero, -1)
     y = weighted_sum([_with_integer_bias(_product(left, right), bias)], [alpha])
     return y if scale is None else quantize_linear(y, scale, zero)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilec.frontend.primitives import compute, reduce
 from tilec.frontend.quantized import Dequantized, Quantizable, Quantizer
-from tilec.frontend.registry import Call, integer_form
+from tilec.frontend.registry import NodeCall, integer_form
 from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.dtypes import FLOAT32, INT32, INT64, Array, compute_type, value_range
 from tilec.ir.expr import Expr
@@ -17,7 +17,7 @@ _WIDE_TOTAL = 2**62
 
 
 @integer_form("Softmax")
-def softmax(call: Call, x: Tensor) -> Tensor | None:
+def softmax(call: NodeCall, x: Tensor) -> Tensor | None:
     if not (isinstance(x, Dequantized) and x.size and (own := x.quantizer())):
         return None
     old = call.node.opset < 13

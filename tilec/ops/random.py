@@ -7,8 +7,8 @@ import numpy as np
 
 from tilec.frontend.builder import current
 from tilec.frontend.folding import check_foldable
-from tilec.frontend.model_inputs import element_type
 from tilec.frontend.primitives import reduce
+from tilec.frontend.protos import element_type
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.arithmetic import exp, minimum, where

@@ -39,8 +39,12 @@ def power(x: Tensor, p: int) -> Tensor:
     """`|x|` to the `p`."""
     if p < 1:
         raise ModelError(f"p is {p}; make it at least 1")
-    return abs(x) if p == 1 else x * x if p == 2 else abs(x) ** p
+    if p == 2:
+        return x * x
+    return abs(x) if p == 1 else abs(x) ** p
 
 
 def root(x: Tensor, p: int) -> Tensor:
-    return x if p == 1 else sqrt(x) if p == 2 else x ** (1 / p)
+    if p == 2:
+        return sqrt(x)
+    return x if p == 1 else x ** (1 / p)

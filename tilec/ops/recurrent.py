@@ -18,7 +18,7 @@ from tilec.ops.real import as_real
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 # From one step's projected input and the states to the next states, of which the first is the output.
-Step: TypeAlias = Callable[[Tensor, list[Tensor]], list[Tensor]]
+Transition: TypeAlias = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
 # The defaults of each activation's alpha and beta, as far as it takes them.
 _ACTIVATIONS: dict[str, tuple[float, ...]] = {
@@ -103,19 +103,19 @@ class _Recurrence:
         return self.r.select(0, number).transpose([1, 0])
 
     def biases(self, number: int) -> tuple[Tensor, Tensor]:
-        both = (
-            full((2, self.w.shape[1]), 0, self.x.dtype) if self.b is None else self.b.select(0, number).reshape((2, -1))
-        )
+        if self.b is None:
+            both = full((2, self.w.shape[1]), 0, self.x.dtype)
+        else:
+            both = self.b.select(0, number).reshape((2, -1))
         return both.select(0, 0), both.select(0, 1)
 
-    def run(self, initial: Sequence[Tensor | None], cell: Callable[[int], tuple[Tensor, Step]]) -> tuple[Tensor, ...]:
+    def run(
+        self, initial: Sequence[Tensor | None], cell: Callable[[int], tuple[Tensor, Transition]]
+    ) -> tuple[Tensor, ...]:
         """`cell` gives a direction's input bias and its step."""
         x = as_real(self.x.transpose([1, 0, 2]) if self.batch_first else self.x)
-        shape = (
-            (self.batch, self.directions, self.hidden)
-            if self.batch_first
-            else (self.directions, self.batch, self.hidden)
-        )
+        leading = (self.batch, self.directions) if self.batch_first else (self.directions, self.batch)
+        shape = (*leading, self.hidden)
         for state in initial:
             self.check("an initial state", state, shape)
         starts = [full(shape, 0, x.dtype) if state is None else as_real(state) for state in initial]
@@ -131,7 +131,7 @@ class _Recurrence:
             return outputs.transpose([2, 0, 1, 3]), *(final.transpose([1, 0, 2]) for final in finals)
         return outputs, *finals
 
-    def _scan(self, projected: Tensor, initial: list[Tensor], step: Step, *, backward: bool) -> list[Tensor]:
+    def _scan(self, projected: Tensor, initial: list[Tensor], step: Transition, *, backward: bool) -> list[Tensor]:
         """All outputs, then the final states. Past the end of a sequence its state stands still and its output is 0.
 
         An empty sequence ends in zeros, not in its initial states, as in onnxruntime. ONNX leaves that open.
@@ -154,9 +154,8 @@ class _Recurrence:
 
         def body(iteration: Iteration, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             times = constant(np.arange(count), INT32)
-            return advance(
-                iteration.pick(projected, reverse=backward), lambda: iteration.pick(times, reverse=backward), states
-            )
+            inputs = iteration.pick(projected, reverse=backward)
+            return advance(inputs, lambda: iteration.pick(times, reverse=backward), states)
 
         if count == 0:
             return [full((0, *initial[0].shape), 0, projected.dtype), *(full(x.shape, 0, x.dtype) for x in initial)]
@@ -188,8 +187,10 @@ def rnn(
     net = _Recurrence(1, x, w, r, b, sequence_lens, direction, hidden_size, layout, clip)
     functions = net.activations(activations, ["Tanh"], activation_alpha, activation_beta)
 
-    def cell(number: int) -> tuple[Tensor, Step]:
-        (f,), weights, (input_bias, state_bias) = functions[number], net.weights(number), net.biases(number)
+    def cell(number: int) -> tuple[Tensor, Transition]:
+        (f,) = functions[number]
+        weights = net.weights(number)
+        input_bias, state_bias = net.biases(number)
         return input_bias + state_bias, lambda inputs, states: [f(net.clipped(matmul(states[0], weights) + inputs))]
 
     return net.run([initial_h], cell)
@@ -216,8 +217,10 @@ def gru(
     net = _Recurrence(3, x, w, r, b, sequence_lens, direction, hidden_size, layout, clip)
     functions = net.activations(activations, ["Sigmoid", "Tanh"], activation_alpha, activation_beta)
 
-    def cell(number: int) -> tuple[Tensor, Step]:
-        (f, g), weights, (input_bias, state_bias) = functions[number], net.weights(number), net.biases(number)
+    def cell(number: int) -> tuple[Tensor, Transition]:
+        (f, g) = functions[number]
+        weights = net.weights(number)
+        input_bias, state_bias = net.biases(number)
 
         def step(inputs: Tensor, states: list[Tensor]) -> list[Tensor]:
             (h,) = states
@@ -259,8 +262,10 @@ def lstm(
     net.check("P", peepholes, (net.directions, 3 * net.hidden))
     functions = net.activations(activations, ["Sigmoid", "Tanh", "Tanh"], activation_alpha, activation_beta)
 
-    def cell(number: int) -> tuple[Tensor, Step]:
-        (f, g, h), weights, (input_bias, state_bias) = functions[number], net.weights(number), net.biases(number)
+    def cell(number: int) -> tuple[Tensor, Transition]:
+        (f, g, h) = functions[number]
+        weights = net.weights(number)
+        input_bias, state_bias = net.biases(number)
 
         def step(inputs: Tensor, states: list[Tensor]) -> list[Tensor]:
             sums = (matmul(states[0], weights) + inputs).stored()

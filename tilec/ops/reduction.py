@@ -5,7 +5,7 @@ from math import prod
 
 from tilec.frontend.counts import CountRule
 from tilec.frontend.primitives import compute, reduce
-from tilec.frontend.registry import op
+from tilec.frontend.registry import NodeCall, op
 from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import equal, exp, log, not_equal, sqrt, where
 from tilec.ir.dtypes import BOOL, FLOAT64, INT64, UINT8, compute_type, is_float, is_storage_only
@@ -49,6 +49,12 @@ def reduction(
         return function
 
     return register
+
+
+def reduced_axes(call: NodeCall, x: Tensor, axes: Tensor | None) -> Sequence[int]:
+    """Of a Reduce node in either spelling, for its integer forms."""
+    chosen: Sequence[int] = call.keywords.get("axes", ()) if axes is None else axes.ints()
+    return chosen if chosen or call.keywords.get("noop_with_empty_axes") else range(x.rank)
 
 
 @reduction("ReduceSum", axes_input_since=13)

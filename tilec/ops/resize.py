@@ -179,9 +179,10 @@ def upsample(x: Tensor, scales: Tensor, *, mode: Literal["nearest", "linear", "b
     if mode != "nearest":
         return resize(x, None, scales, mode="linear", coordinate_transformation_mode="asymmetric")
     axes = _axes(x, range(x.rank), _given(scales), [], [], "stretch")
-    return _nearest(
-        x, {a.number: _rounded(a.coordinates("asymmetric"), "ceil" if a.scale < 1 else "floor") for a in axes}
-    )
+    positions = {}
+    for axis in axes:
+        positions[axis.number] = _rounded(axis.coordinates("asymmetric"), "ceil" if axis.scale < 1 else "floor")
+    return _nearest(x, positions)
 
 
 @op("Upsample", since=7)

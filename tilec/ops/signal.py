@@ -6,8 +6,8 @@ from math import isqrt
 import numpy as np
 
 from tilec.frontend.folding import check_foldable
-from tilec.frontend.model_inputs import element_type
 from tilec.frontend.primitives import compute, concatenate, matmul
+from tilec.frontend.protos import element_type
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.dtypes import FLOAT64, INT64, Array, compute_type
@@ -96,7 +96,8 @@ def stft(
     x = as_real(x)
     signal = (x.unsqueeze(-1) if x.rank == 2 else x).stored()
     batch, samples, parts = signal.shape
-    size, hop = int(length.item()) if length is not None else samples if window is None else window.size, step.item()
+    natural = samples if window is None else window.size
+    size, hop = natural if length is None else int(length.item()), step.item()
     _check_signal(signal, size)
     if hop < 1 or size > samples:
         raise ModelError(f"frames of {size} at steps of {hop} do not fit {samples} samples; use a longer signal")

@@ -12,17 +12,16 @@ from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.dtypes import INT32
 from tilec.ir.errors import ModelError
 from tilec.ops.conv import biased
-from tilec.ops.pulp.dialect import integer_operator, levels_of, log2_of, saturate
+from tilec.ops.pulp.dialect import UNVERIFIED, integer_operator, levels_of, log2_of, saturate
 from tilec.ops.pulp.functions import integer_div, integer_softmax, ita_partial_max, rounded_mean
 from tilec.ops.pulp.requantize import Attributes, Requantizer
 
-_UNVERIFIED = "unverified against upstream"
 _ITA_GROUP_WIDTH = 16
 _CLCA_STAGES = ("wq", "wk", "wv", "kdiv", "preattn", "postattn", "wo")
 
 
 def _announce(node: NodeInfo) -> None:
-    current().notice(f"{node.op_type} is {_UNVERIFIED}, which has no test data for it; check it against your own")
+    current().notice(f"{node.op_type} is {UNVERIFIED}, which has no test data for it; check it against your own")
 
 
 class _Heads:
@@ -40,7 +39,8 @@ class _Heads:
         self.inputs = dict(zip(("wq", "wk", "wv"), inputs))
         self.parameters = dict(zip(("wq", "wk", "wv", "wo"), zip(inputs[3::2], inputs[4::2])))
         # MemPool's variant has its own weights for each head, and repeats three extents as attributes.
-        self.per_head = any([attributes.optional(name) is not None for name in "SEP"])  # noqa: C419
+        extents = [attributes.optional(name) for name in "SEP"]
+        self.per_head = any(extent is not None for extent in extents)
 
     def requantized(self, stage: str, x: Tensor, *, signed: bool = True) -> Tensor:
         """Several values of an attribute go to the heads of `x[B, H, ...]`, or else to its last axis."""
@@ -82,8 +82,8 @@ class _Heads:
         return y
 
 
-@integer_operator("MHSA", limits=_UNVERIFIED)
-@integer_operator("MultiHeadSelfAttention", limits=_UNVERIFIED)
+@integer_operator("MHSA", limits=UNVERIFIED)
+@integer_operator("MultiHeadSelfAttention", limits=UNVERIFIED)
 def multi_head_self_attention(*inputs: Tensor, node: NodeInfo, **given: Any) -> Tensor:
     heads = _Heads(node, inputs, given)
     queries, keys, values = map(heads.projected, ("wq", "wk", "wv"))
@@ -97,7 +97,7 @@ def multi_head_self_attention(*inputs: Tensor, node: NodeInfo, **given: Any) -> 
     return heads.output(heads.requantized("postattn", matmul(weights, values)))
 
 
-@integer_operator("LinearAttention", where=lambda attributes, _: "dim_head" in attributes, limits=_UNVERIFIED)
+@integer_operator("LinearAttention", where=lambda attributes, _: "dim_head" in attributes, limits=UNVERIFIED)
 def linear_attention(
     *inputs: Tensor, node: NodeInfo, Delta: int, eps: int, eta: int = 1, act_type: Literal[0] = 0, **given: Any
 ) -> Tensor:
@@ -109,7 +109,7 @@ def linear_attention(
     return heads.output(heads.requantized("postattn", quotient))
 
 
-@integer_operator("CLCA", limits=_UNVERIFIED)
+@integer_operator("CLCA", limits=UNVERIFIED)
 def convolutional_linear_cross_attention(
     *inputs: Tensor,
     node: NodeInfo,
@@ -133,9 +133,8 @@ def convolutional_linear_cross_attention(
 
     def requantized(stage: str, x: Tensor, *, signed: bool = True) -> Tensor:
         mul, add, div = inputs[8 + 3 * _CLCA_STAGES.index(stage) :][:3]
-        return Requantizer(log2_of(f"the div of {stage}", div.item()), levels_of(n_levels, n_levels_out), signed)(
-            x, mul, add
-        )
+        shift = log2_of(f"the div of {stage}", div.item())
+        return Requantizer(shift, levels_of(n_levels, n_levels_out), signed)(x, mul, add)
 
     def pointwise(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return biased(matmul(weight.reshape((-1, x.shape[1])), x), bias)

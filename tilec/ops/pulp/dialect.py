@@ -14,6 +14,8 @@ from tilec.ir.arithmetic import clamp, sqrt
 from tilec.ir.dtypes import FLOAT32, INT32, INT64, narrowest
 from tilec.ir.errors import ModelError
 
+UNVERIFIED = "unverified against upstream"
+
 # Tells an operator from a namesake, by the names of a node's attributes and the number of its inputs.
 Selector = Callable[[Collection[str], int], bool]
 _INTEGER_OPERATORS: dict[str, Selector | None] = {}

@@ -70,7 +70,7 @@ def sgd(weights: Tensor, gradient: Tensor, *, lr: float) -> Tensor:
 def _declares_log_probabilities(node: NodeInfo) -> bool:
     """ONNX's reduced loss is a scalar."""
     shape = node.declared_shapes[0] if len(node.outputs) == 1 else None
-    return bool(shape) and len(shape or ()) > 1 and node.attributes.get("reduction", "mean") != "none"
+    return shape is not None and len(shape) > 1 and node.attributes.get("reduction", "mean") != "none"
 
 
 @dialect("SoftmaxCrossEntropyLoss", _declares_log_probabilities)

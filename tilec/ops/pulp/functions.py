@@ -14,7 +14,17 @@ from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ir.statements import Code
 from tilec.ops.conv import per_channel
-from tilec.ops.pulp.dialect import holding, integer_operator, isqrt, levels_of, log2_of, magnitude, saturate, within
+from tilec.ops.pulp.dialect import (
+    UNVERIFIED,
+    holding,
+    integer_operator,
+    isqrt,
+    levels_of,
+    log2_of,
+    magnitude,
+    saturate,
+    within,
+)
 from tilec.ops.pulp.requantize import shifted
 
 _ITA_LEVELS = 256
@@ -62,7 +72,7 @@ def i_softmax(
     return integer_softmax(x, coeffA, coeffB, coeffC, log2, levels_of(n_levels, n_levels_out), axis)
 
 
-@integer_operator("iExp", limits="unverified against upstream")
+@integer_operator("iExp", limits=UNVERIFIED)
 def i_exp(
     x: Tensor,
     *,
@@ -219,7 +229,7 @@ def integer_mean(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] 
     return rounded_mean(x, axes if given is None else given.ints(), keepdims)
 
 
-@integer_operator("ChannelwiseThreshold2d", limits="unverified against upstream")
+@integer_operator("ChannelwiseThreshold2d", limits=UNVERIFIED)
 def channelwise_threshold(x: Tensor, *, thresh_lo: Sequence[float], thresh_hi: Sequence[float]) -> Tensor:
     low, high = (per_channel(constant(np.ceil(limits)), x) for limits in (thresh_lo, thresh_hi))
     return (x >= high).cast(INT32) - (x < low).cast(INT32)

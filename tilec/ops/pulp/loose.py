@@ -1,4 +1,4 @@
-"""Standard operators as PULP files use them. Each reading applies only to a node that is not valid ONNX."""
+"""Standard operators as PULP files use them. Each reading is for an invalid node, or for an integer graph."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -8,7 +8,7 @@ import onnx
 
 from tilec.frontend.primitives import matmul
 from tilec.frontend.protos import domain_name, opset_versions
-from tilec.frontend.registry import Call, NodeInfo, apply_standard, integer_form, op
+from tilec.frontend.registry import NodeCall, NodeInfo, apply_standard, integer_form, op
 from tilec.frontend.tensor import Tensor, as_tensor, constant
 from tilec.frontend.type_rules import as_integer
 from tilec.ir.dtypes import FLOAT32, INT64
@@ -17,6 +17,7 @@ from tilec.ops.padding import Mode, margins_of, padded
 from tilec.ops.pulp.dialect import in_integer_graph, read_loosely
 from tilec.ops.pulp.functions import rounded_mean
 from tilec.ops.real import stands_for_floats
+from tilec.ops.reduction import reduced_axes
 
 _NEWEST = 20
 _LEFTOVERS = {"Div": ("Delta", "eps", "eta"), "HardSwish": ("three", "six", "one_over_six")}
@@ -87,11 +88,9 @@ def pad(x: Tensor, *, node: NodeInfo, pads: Sequence[int], mode: Mode = "constan
 
 
 def _misplaces_axes(node: NodeInfo) -> bool:
-    return (
-        node.input_count > 1
-        if node.opset < _AXES_INPUT_SINCE[node.op_type]
-        else (node.input_count == 1 and "axes" in node.attributes)
-    )
+    if node.opset < _AXES_INPUT_SINCE[node.op_type]:
+        return node.input_count > 1
+    return node.input_count == 1 and "axes" in node.attributes
 
 
 @op("ReduceMean", when=_misplaces_axes)
@@ -106,23 +105,21 @@ def with_axes(
 
 
 @integer_form("ReduceMean")
-def integer_reduce_mean(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor | None:
+def integer_reduce_mean(call: NodeCall, x: Tensor, axes: Tensor | None = None) -> Tensor | None:
     if not stands_for_floats(x):
         return None
-    chosen = call.keywords.get("axes", ()) if axes is None else axes.ints()
-    if not chosen and call.keywords.get("noop_with_empty_axes"):
-        return x
-    return rounded_mean(x, chosen, call.keywords.get("keepdims", True))
+    chosen = reduced_axes(call, x, axes)
+    return rounded_mean(x, chosen, call.keywords.get("keepdims", True)) if chosen else x
 
 
 @integer_form("Div")
-def real_division(call: Call, a: Tensor, b: Tensor) -> Tensor | None:
+def real_division(call: NodeCall, a: Tensor, b: Tensor) -> Tensor | None:
     """The file declares floats, and the dialect has operators of its own for integer quotients."""
     return a.cast(FLOAT32) / b.cast(FLOAT32) if stands_for_floats(a) or stands_for_floats(b) else None
 
 
 @integer_form("MatMulInteger")
-def plain_product(call: Call, a: Tensor, b: Tensor, *zero_points: Tensor | None) -> Tensor | None:
+def plain_product(call: NodeCall, a: Tensor, b: Tensor, *zero_points: Tensor | None) -> Tensor | None:
     """Its operands may be declared as floats, or be wider than 8 bits."""
     if not in_integer_graph():
         return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilec.frontend.drafts import is_known
 from tilec.frontend.primitives import matmul
-from tilec.frontend.registry import convert_attribute
+from tilec.frontend.registry import COMMENT, convert_attribute
 from tilec.frontend.shapes import broadcast_shape
 from tilec.frontend.tensor import Tensor, constant, elementwise
 from tilec.ir.dtypes import INT32, INT64
@@ -29,7 +29,8 @@ class Requantizer:
 
     def lazily(self, x: Tensor, mul: Tensor, add: Tensor) -> Tensor:
         low = -(self.levels // 2) if self.signed else 0
-        high, shift, (rest, bias) = low + self.levels - 1, self.shift, _split_bias(x.cast(INT32))
+        high, shift = low + self.levels - 1, self.shift
+        rest, bias = _split_bias(x.cast(INT32))
         factor = _aligned(mul, x).cast(INT32)
         offset = bias * factor + _aligned(add, x).cast(INT32) + ((1 << shift) // 2 if self.rounds else 0)
         if factor.is_constant and not (factor.value.astype(INT64) % (1 << shift)).any():  # A whole gain needs no shift.
@@ -189,7 +190,7 @@ class Attributes:
     """The attributes of an operator that has many alike. Any that is never asked for is an error."""
 
     def __init__(self, given: dict[str, Any]) -> None:
-        self._left = {name: value for name, value in given.items() if name != "description"}
+        self._left = {name: value for name, value in given.items() if name != COMMENT}
 
     def optional(self, name: str, kind: Any = int) -> Any:
         return convert_attribute(name, self._left.pop(name), kind) if name in self._left else None
@@ -210,9 +211,9 @@ def requantized_add(a: Tensor, b: Tensor, **given: Any) -> Tensor:
 
     def stage(x: Tensor, prefix: str) -> Tensor:
         mul, add, div, signed = (attributes.required(f"{prefix}_{name}") for name in ("mul", "add", "div", "signed"))
-        n_levels, n_levels_out, shift = (
-            attributes.optional(f"{prefix}_{n}") for n in ("n_levels", "n_levels_out", "shift")
-        )
+        n_levels = attributes.optional(f"{prefix}_n_levels")
+        n_levels_out = attributes.optional(f"{prefix}_n_levels_out")
+        shift = attributes.optional(f"{prefix}_shift")
         requantizer = _requantizer(div, bool(signed), n_levels, n_levels_out, shift, rounds=False)
         return requantizer.lazily(x, constant(mul, INT32), constant(add, INT32))
 

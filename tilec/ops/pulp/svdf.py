@@ -7,7 +7,7 @@ from tilec.frontend.primitives import concatenate, matmul, reduce
 from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import clamp, exp, maximum, tanh
 from tilec.ir.errors import ModelError
-from tilec.ops.pulp.dialect import dialect, integer_operator, saturate
+from tilec.ops.pulp.dialect import UNVERIFIED, dialect, integer_operator, saturate
 
 _DENSE_INPUTS = 3
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -35,7 +35,7 @@ def dense_svdf(x: Tensor, w: Tensor, bias: Tensor, *, rank: int = 1, activation_
     return saturate((matmul(x, w.transpose([1, 0])) + bias) >> 8, 256, signed=True)
 
 
-@dialect("SVDF", lambda node: node.input_count > _DENSE_INPUTS, limits="unverified against upstream")
+@dialect("SVDF", lambda node: node.input_count > _DENSE_INPUTS, limits=UNVERIFIED)
 def stateful_svdf(
     x: Tensor,
     feature_weights: Tensor,

@@ -13,7 +13,6 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tilec.ir.dtypes import FLOAT32, INT8, INT32, Array
-from tilec.ir.errors import ModelError
 
 _SIGNED = (8 / 127, 0)  # Scale and zero point.
 _RECTIFIED = (8 / 255, -128)
@@ -123,17 +122,8 @@ def _resnet8(network: _Network, x: _Value) -> _Value:
 
 def _vww(network: _Network, x: _Value) -> _Value:
     x = network.conv(x, 8, (3, 3), 2)
-    for channels, stride in (
-        (16, 1),
-        (32, 2),
-        (32, 1),
-        (64, 2),
-        (64, 1),
-        (128, 2),
-        *[(128, 1)] * 5,
-        (256, 2),
-        (256, 1),
-    ):
+    blocks = [(16, 1), (32, 2), (32, 1), (64, 2), (64, 1), (128, 2), *[(128, 1)] * 5, (256, 2), (256, 1)]
+    for channels, stride in blocks:
         x = network.separable(x, channels, stride)
     return network.classifier(x, 2)
 
@@ -154,15 +144,13 @@ DEMOS = (*_ARCHITECTURES, *(f"{name}-int8" for name in _ARCHITECTURES))
 
 
 def demo_model(name: str) -> onnx.ModelProto:
-    if name not in DEMOS:
-        raise ModelError(f"there is no model demo:{name}; use {', '.join(f'demo:{known}' for known in DEMOS)}")
+    """`name` is one of `DEMOS`."""
     build, shape = _ARCHITECTURES[name.removesuffix("-int8")]
     network = _Network(quantized=name.endswith("-int8"))
     y = build(network, _Value("input", shape, _INPUT))
     network.nodes[-1].output[0] = "output"
     element = onnx.TensorProto.INT8 if network.quantized else onnx.TensorProto.FLOAT
-    ports = [
-        [helper.make_tensor_value_info(port, element, dims)] for port, dims in (("input", shape), ("output", y.shape))
-    ]
-    graph = helper.make_graph(network.nodes, name, ports[0], ports[1], network.constants)
+    inputs = [helper.make_tensor_value_info("input", element, shape)]
+    outputs = [helper.make_tensor_value_info("output", element, y.shape)]
+    graph = helper.make_graph(network.nodes, name, inputs, outputs, network.constants)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

@@ -57,12 +57,19 @@ def _quantization(graph: onnx.GraphProto, name: str, *, forward: bool) -> Quanti
         if node.op_type in _REARRANGING:
             return _quantization(graph, node.output[0] if forward else node.input[0], forward=forward)
         if node.op_type in scales:
-            constants = {tensor.name: tensor for tensor in graph.initializer}
-            constants |= {
-                n.output[0]: a.t for n in graph.node for a in n.attribute if n.op_type == "Constant" and a.t.data_type
-            }
             names = [item for item in node.input[scales[node.op_type] :][:2] if item]
+            constants = _constants(graph)
             values = [tensor_array(constants[item]) for item in names if item in constants]
             if names and [value.size for value in values] == [1] * len(names):
-                return Quantization(float(values[0].item()), int(values[1].item()) if values[1:] else 0)
+                scale, *zero_point = (value.item() for value in values)
+                return Quantization(float(scale), int(zero_point[0]) if zero_point else 0)
     return None
+
+
+def _constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        for attribute in node.attribute:
+            if node.op_type == "Constant" and attribute.t.data_type:
+                constants[node.output[0]] = attribute.t
+    return constants
