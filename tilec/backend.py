@@ -10,8 +10,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-import tilec
-import tilec.ops  # `survey` looks operators up before any plan is made.
+from tilec import api
 from tilec.frontend.model_inputs import input_names
 from tilec.frontend.protos import tensor_array
 from tilec.frontend.survey import refuse_unsupported, survey
@@ -25,7 +24,7 @@ class PreparedModel(base.BackendRep):
 
     def __init__(self, model: onnx.ModelProto, flags: Mapping[str, Any]) -> None:
         self._model, self._flags = model, flags
-        self._plans: dict[Hashable, tilec.Plan] = {}
+        self._plans: dict[Hashable, api.Plan] = {}
         self._outputs = base.namedtupledict("Outputs", [info.name for info in model.graph.output])
 
     def named(self, inputs: Any) -> dict[str, Any]:
@@ -37,13 +36,13 @@ class PreparedModel(base.BackendRep):
             inputs = dict(zip(names, values))
         return {name: plain_value(value) for name, value in inputs.items()}
 
-    def plan(self, inputs: Any) -> "tilec.Plan":
+    def plan(self, inputs: Any) -> api.Plan:
         named = self.named(inputs)
         key = frozenset((name, _shapes(value)) for name, value in named.items())
         if key not in self._plans:
             if len(self._plans) == _MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
-            self._plans[key] = tilec.plan(self._model, inputs=named, **self._flags)
+            self._plans[key] = api.plan(self._model, inputs=named, **self._flags)
         return self._plans[key]
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:

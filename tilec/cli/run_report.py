@@ -67,7 +67,8 @@ def _print_verdict(verdict: "Verdict") -> None:
     if steps is None:
         say(f"Check   {outcome}; largest error {verdict.largest_error:.3g}")
     else:
-        say(f"Check   {outcome}; at most {steps:,} step{'s' * (steps != 1)} off at any quantiser")
+        worst = f"at most {steps:,} step{'s' * (steps != 1)} off at any quantiser"
+        say(f"Check   {outcome}; {worst if steps else 'equal at every quantiser'}")
         say(f"        End to end, where ties add up, the largest difference is {verdict.largest_error:.3g}")
     if verdict.first_difference:
         say(f"        The first to differ is {verdict.first_difference}")
