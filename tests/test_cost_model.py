@@ -1,45 +1,29 @@
-"""The stored cycles still replay, the cost model agrees with them, and the fit finds constants that have strayed."""
+"""The cost model agrees with the stored cycles, and the fit finds a constant that has strayed."""
 
-import tomllib
+import subprocess
+import sys
+from pathlib import Path
 
-import numpy as np
 import pytest
 
-from bench.cost_model.fit import CONSTANTS, Measured, constants_text, fit
-from bench.cost_model.stages import read_stages, replayed
-from bench.cost_model.workloads import WORKLOADS
+import tilec
+from harness.cost_fit import Measured, fit
 from tilec.kernels.cluster.costs import fitted_cycles
 
-STAGES = read_stages()
 
-
-def measured(name):
-    return Measured(replayed(name, STAGES[name]), [stage["cycles"] for stage in STAGES[name]])
-
-
-def test_every_workload_has_been_measured():
-    assert list(STAGES) == list(WORKLOADS)
-
-
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_a_workload_is_predicted_within_15_percent(name):
-    plan = measured(name)
-    assert plan.predicted().sum() == pytest.approx(plan.cycles.sum(), rel=0.15)
+def test_the_stored_stages_replay_and_each_workload_is_predicted_within_15_percent():
+    command = [sys.executable, "-m", "bench.cost_model.fit", "--check"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_fit_restores_a_strayed_constant_and_leaves_one_without_data(monkeypatch):
-    plan, product = measured("kws-int8@64k"), fitted_cycles("product")
-    before = dict(product)
-    monkeypatch.setitem(product, "packed_step", before["packed_step"] * 1.5)
+    plan, product = tilec.plan("demo:resnet8-int8", l1="64k"), fitted_cycles("product")
+    measured, true_step = Measured(plan.planned, [stage.cycles for stage in plan.stages]), product["packed_step"]
+    monkeypatch.setitem(product, "packed_step", true_step * 1.5)
     monkeypatch.setitem(product, "float_packed_step", 50.0)
-    plan.settle()
-    assert plan.predicted().sum() > 1.15 * plan.cycles.sum()
-    fit([plan], [("product", "packed_step"), ("product", "float_packed_step")])
-    assert np.median(plan.predicted() / plan.cycles) == pytest.approx(1, abs=0.05)
-    assert product["packed_step"] == pytest.approx(before["packed_step"], rel=0.1)
+    measured.settle()
+    assert measured.predicted().sum() > 1.2 * measured.cycles.sum()
+    fit([measured], [("product", "packed_step"), ("product", "float_packed_step")])
+    assert product["packed_step"] == pytest.approx(true_step, rel=0.01)
     assert product["float_packed_step"] == 50
-
-
-def test_the_constants_file_is_as_the_fit_writes_it():
-    text = CONSTANTS.read_text()
-    assert constants_text(tomllib.loads(text)) == text

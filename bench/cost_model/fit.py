@@ -1,99 +1,27 @@
 """Fits the constants of `kernels/cluster/cycles.toml` to the measured stages, and rewrites that file.
 
-    python -m bench.cost_model.fit [--dry-run]
+    python -m bench.cost_model.fit [--check]
 
-It needs neither GVSoC nor ../shared. Every prediction comes from the planner's own cost code. The fit is least squares
-on the logarithm of predicted over measured cycles, and pulls each constant towards its present value, so one that the
-data say little about stays. The costs in the target file are held fixed.
+It needs neither GVSoC nor ../shared. The costs in the target file are held fixed.
 """
 
 import argparse
+import sys
 import tomllib
 from collections import defaultdict
-from dataclasses import replace
 from importlib import resources
 
 import numpy as np
 
 from bench.cost_model.stages import read_stages, replayed
+from bench.cost_model.workloads import WORKLOADS
+from harness.cost_fit import Measured, fit
 from tilec.ir.errors import ScheduleError
 from tilec.kernels.cluster.costs import fitted_cycles
-from tilec.planner.scoring import Scorer
-from tilec.planner.solver import Choice
 
 CONSTANTS = resources.files("tilec.kernels.cluster").joinpath("cycles.toml")
 _HEADING = "# Cycles for each part of each kernel, fitted to GVSoC. `python -m bench.cost_model.fit` writes this file."
-_PULL = 0.25  # A constant that moves by 40% counts as much as a typical stage that is 10% off.
-_OUTLIER = 0.1  # A larger error counts linearly: a stage can suffer from what the model does not know.
-_TYPICAL_CYCLES = 10_000
-_ROUNDS, _STEPS = 2, 30
-
-
-class Measured:
-    """The stages of one replayed plan, with their simulated cycles."""
-
-    def __init__(self, planned, cycles):
-        self._planned, self._options, self.cycles = planned, list(planned.choice.options), np.array(cycles)
-        self._runs = np.array([planned.timeline.runs[option.group.last] for option in self._options])
-        self.methods = [[method.name for method in option.group.methods] for option in self._options]
-
-    def predicted(self, table="shared"):
-        """With the constants as they are now. Only the stages that read `table` are scored again."""
-        options = [
-            self._scored(option) if table == "shared" or table in methods else option
-            for option, methods in zip(self._options, self.methods)
-        ]
-        return np.array(Choice(tuple(options)).cycles) * self._runs
-
-    def settle(self):
-        """To be called when the constants have changed for good."""
-        self._options = list(map(self._scored, self._options))
-
-    def _scored(self, option):
-        sizes = np.array(option.tiling.sizes, np.int64).reshape(-1, 1)
-        scorer = Scorer(option.group, sizes, self._planned.schedule.target, self._planned.timeline.alignment)
-        return replace(option, tiling=replace(option.tiling, cost=scorer.costs([option.tiling.style])[0].pick(0)))
-
-
-def _predicted(plans, table=None):
-    return np.concatenate([plan.predicted(table) for plan in plans])
-
-
-def _slopes(plans, keys):
-    """The cycles that each stage gains for each unit of each constant."""
-    base, columns = _predicted(plans), []
-    for table, key in keys:
-        value = fitted_cycles(table)[key]
-        fitted_cycles(table)[key] = value * 1.1
-        columns.append((_predicted(plans, table) - base) / (value * 0.1))
-        fitted_cycles(table)[key] = value
-    return np.transpose(columns)
-
-
-def _solved(base, slopes, measured, values, prior):
-    """Gauss-Newton, for predictions that are linear in the constants. Logarithms keep those positive."""
-    importance, logs = (measured / _TYPICAL_CYCLES) ** 0.25, np.log(values)
-    for _ in range(_STEPS):
-        predicted = np.maximum(base + slopes @ (np.exp(logs) - values), 1)
-        errors = np.log(predicted / measured)
-        weights = importance * np.sqrt(_OUTLIER / np.maximum(np.abs(errors), _OUTLIER))
-        rows = np.vstack([slopes * np.exp(logs) * (weights / predicted)[:, None], _PULL * np.eye(len(logs))])
-        residuals = np.concatenate([weights * errors, _PULL * (logs - np.log(prior))])
-        logs = logs - np.clip(np.linalg.lstsq(rows, residuals)[0], -0.5, 0.5) / 2
-    return np.exp(logs)
-
-
-def fit(plans, keys):
-    """Changes the constants that `keys` name, as (table, key), where the cost code reads them."""
-    measured = np.concatenate([plan.cycles for plan in plans])
-    values = prior = np.array([fitted_cycles(table)[key] for table, key in keys])
-    for _ in range(_ROUNDS):  # A prediction is linear only until another part of its stage sets the pace.
-        values = _solved(_predicted(plans), _slopes(plans, keys), measured, values, prior)
-        for (table, key), value in zip(keys, values):
-            fitted_cycles(table)[key] = float(f"{value:.3g}")
-        values = np.array([fitted_cycles(table)[key] for table, key in keys])
-        for plan in plans:
-            plan.settle()
+_TOLERANCE = 0.15
 
 
 def constants_text(tables):
@@ -106,7 +34,7 @@ def constants_text(tables):
 def print_errors(title, plans):
     errors = defaultdict(list)
     for plan in plans:
-        for methods, ratio in zip(plan.methods, plan.predicted(None) / plan.cycles):
+        for methods, ratio in zip(plan.methods, plan.predicted() / plan.cycles):
             errors[methods[0] if len(methods) == 1 else "fused"].append(abs(ratio - 1))
     print(title)
     for method, sizes in sorted(errors.items()):
@@ -114,23 +42,32 @@ def print_errors(title, plans):
         print(f"  {method}: of {len(sizes)} stages, half are within {median:.0%} and nine in ten within {most:.0%}")
 
 
+def measured_plans():
+    stages, plans = read_stages(), {}
+    for name in WORKLOADS:
+        advice = f"run `python -m bench.cost_model.measure --only {name}`"
+        if name not in stages:
+            sys.exit(f"{name} has not been measured; {advice}")
+        try:
+            plans[name] = Measured(replayed(name, stages[name]), [stage["cycles"] for stage in stages[name]])
+        except ScheduleError as error:
+            sys.exit(f"{name} no longer replays: {error}; {advice}")
+    return plans
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--dry-run", action="store_true", help="print the constants, and leave the file")
-    dry_run, plans = parser.parse_args().dry_run, []
-    for name, stages in read_stages().items():
-        try:
-            plans.append(Measured(replayed(name, stages), [stage["cycles"] for stage in stages]))
-        except ScheduleError as error:
-            parser.error(f"{name} no longer replays: {error}; run `python -m bench.cost_model.measure --only {name}`")
-    tables = tomllib.loads(CONSTANTS.read_text())
-    print_errors("Before", plans)
-    fit(plans, [(table, key) for table in tables for key in tables[table]])
-    print_errors("After", plans)
-    if dry_run:
-        print(constants_text(tables), end="")
-    else:
+    parser.add_argument("--check", action="store_true", help="only print the errors, and fail if a workload is far off")
+    check, plans = parser.parse_args().check, measured_plans()
+    print_errors("Now", plans.values())
+    if not check:
+        tables = tomllib.loads(CONSTANTS.read_text())
+        fit(plans.values(), [(table, key) for table in tables for key in tables[table]])
+        print_errors("Fitted", plans.values())
         CONSTANTS.write_text(constants_text(tables))
+    errors = {name: plan.predicted().sum() / plan.cycles.sum() - 1 for name, plan in plans.items()}
+    if far := [f"{name} ({error:+.0%})" for name, error in errors.items() if abs(error) > _TOLERANCE]:
+        sys.exit(f"over {_TOLERANCE:.0%} off: {', '.join(far)}; fit again, or mend the formulas of their kernels")
 
 
 if __name__ == "__main__":
