@@ -1,0 +1,29 @@
+"""The results page and the README show what the benchmarks stored and what tilec prints today."""
+
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from tests.command import tilec_command
+
+ROOT = Path(__file__).resolve().parents[1]
+README = (ROOT / "README.md").read_text()
+
+
+def test_the_results_page_is_current():
+    command = [sys.executable, "-m", "bench.results", "--check"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_readme_repeats_the_cycles_of_the_results_page():
+    (row,) = re.findall(r"^\| As Deeploy ships it \|.*", (ROOT / "docs" / "results.md").read_text(), re.MULTILINE)
+    thousands = [f"{int(cycles.replace(',', '')) / 1000:,.0f}" for cycles in re.findall(r"([\d,]+) \(", row)]
+    assert len(thousands) == 4 and f"| Simulated in GVSoC | {' | '.join(thousands)} |" in README
+
+
+def test_the_readme_shows_the_plan_that_tilec_prints():
+    printed = tilec_command("plan", "demo:resnet8-int8", "--l1", "24k").out
+    assert textwrap.indent(printed, "    ") in README
