@@ -18,7 +18,8 @@ def routine_body(site: Site, split: int) -> Block:
     first, own = const(0, site.word), list(counts)
     if split >= 0:
         first, own[split] = core_share(code, site, counts[split])
-    with code.when(site.core < 1 if split < 0 else own[split] > 0), code.loops(own) as local:
+    has_work = site.core < 1 if split < 0 else own[split] > 0
+    with code.when(has_work), code.loops(own) as local:
         index = [place + first if loop == split else place for loop, place in enumerate(local)]
         code.add(*_RoutineBinder(site, index).block(layer.body))
     return code.block
@@ -44,19 +45,20 @@ def bind(code: Code, site: Site, expr: Expr, index: Sequence[Expr]) -> Expr:
 
     def element(number: int) -> Expr:
         operand, name = site.operands[number], site.operand_name(number)
-        offset, inside, padded = site.offset(number, index), const(True, BOOL), site.padded_axes(number)
+        offset, padded = site.offset(number, index), site.padded_axes(number)
+        inside = const(True, BOOL)
         for axis, access in enumerate(operand.accesses):
             if access.position is not None:
                 position = code.let(access.position.rewrite(rule))
-                offset = offset + position.cast(site.word) * site.parameter(
-                    f"{name}_stride{axis}", site.stride(number, axis)
-                )
+                stride = site.parameter(f"{name}_stride{axis}", site.stride(number, axis))
+                offset = offset + position.cast(site.word) * stride
             elif axis in padded:
                 first = site.parameter(f"{name}_first{axis}", site.first_position(number, axis))
                 position = sum((index[loop] * factor for loop, factor in access.terms), first)
             else:
                 continue
-            inside = inside & _within(position, site.parameter(f"{name}_extent{axis}", operand.view.shape[axis]))
+            extent = site.parameter(f"{name}_extent{axis}", operand.view.shape[axis])
+            inside = inside & _within(position, extent)
         value = load(site.base(number), offset, operand.dtype)
         if operand.fill is None or inside.is_constant:
             code.require(inside)

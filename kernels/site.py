@@ -97,8 +97,11 @@ class Site:
 
     def step(self, operand: int, loop: int) -> Expr:
         """The bytes that an operand's affine accesses advance per iteration of `loop`."""
-        accesses = enumerate(self.operands[operand].accesses)
-        return sum((self.stride(operand, axis) * a.coefficient(loop) for axis, a in accesses if a.is_affine), const(0))
+        step = const(0)
+        for axis, access in enumerate(self.operands[operand].accesses):
+            if access.is_affine:
+                step = step + self.stride(operand, axis) * access.coefficient(loop)
+        return step
 
     def padded_axes(self, operand: int) -> list[int]:
         """The affine axes on which some tile of the layer reaches outside the tensor."""
@@ -116,7 +119,8 @@ class Site:
     def _for_all_reductions(self, holds: Callable[[int], Expr]) -> Expr:
         result = const(True, BOOL)
         for number, loop in enumerate(self.layer.loops):
-            result = result & holds(number) if loop.reduces else result
+            if loop.reduces:
+                result = result & holds(number)
         return result
 
     def area(self, tile: Tile | None) -> Expr:
@@ -125,20 +129,19 @@ class Site:
 
     def can_pack(self, operand: int) -> bool:
         """Whether this factor of a reduction is a constant in disjoint tiles, each exactly what one call uses."""
-        found, tile, term = self.operands[operand], self.tiles[operand], getattr(self.layer, "term", None)
-        loops = [access.plain_loop for access in found.accesses]
-        return (
-            found.buffer.is_constant
-            and found.view.covers_buffer
-            and tile.strides is None
-            and term is not None
-            and any(part.value == operand for part in term.find("input"))
-            and all(loop is not None and self.call.ranges[loop] == span for loop, span in zip(loops, tile.box))
-            and all(
-                not span.terms or [factor for _, factor in span.terms] == [span.last - span.first + 1]
-                for span in tile.box
-            )
-        )
+        found, tile = self.operands[operand], self.tiles[operand]
+        term = self.layer.term if isinstance(self.layer, Nest) else None
+        if term is None or all(leaf.value != operand for leaf in term.find("input")):
+            return False
+        if not (found.buffer.is_constant and found.view.covers_buffer and tile.strides is None):
+            return False
+        for access, span in zip(found.accesses, tile.box):
+            if access.plain_loop is None or self.call.ranges[access.plain_loop] != span:
+                return False
+            moves = [factor for _, factor in span.terms]
+            if moves and moves != [span.last - span.first + 1]:
+                return False
+        return True
 
     # The kernel's side.
 
