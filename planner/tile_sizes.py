@@ -69,10 +69,15 @@ def plausible(group: Group, footprints: Footprints, l1_bytes: int, possible: Arr
     # An output may share an input's bytes, and an irregular operand may stay in L2.
     least = _tile_bytes(group, footprints, [x for x in group.streams if x.inbound and not x.irregular])
     allowed = possible & (tiles <= max(MAX_TILES, tiles[possible].min()))
-    modest = tiles[possible & (total <= l1_bytes / 8)].min(initial=MAX_TILES)
+    modest = tiles[possible & is_modest(group, footprints, l1_bytes)].min(initial=MAX_TILES)
     worthwhile = (least <= l1_bytes) & (tiles <= max(4 * modest, 64))
     worthwhile[np.argsort(np.where(allowed, total, total.max() + 1), kind="stable")[:_SMALLEST_KEPT]] = True
     return np.asarray(allowed & worthwhile)
+
+
+def is_modest(group: Group, footprints: Footprints, l1_bytes: int) -> Array:
+    """Which candidates fit L1 whatever else is likely to be there."""
+    return np.asarray(_tile_bytes(group, footprints, group.streams) <= l1_bytes / 8)
 
 
 def _tile_bytes(group: Group, footprints: Footprints, streams: Sequence[Stream]) -> Array:

@@ -4,12 +4,13 @@ Say the target has an accelerator, and the group is one convolution. Its variant
 
     accelerator/conv    the tile sizes that the accelerator takes
     cluster/product     those that the cores' tuned kernel takes
-    cluster/reduce      the rest, and again those where the product's scratch would fill much of L1
+    cluster/reduce      the rest, and again those where it may be faster or the product's scratch fills much of L1
 
 Each variant is scored as a group of its own, and the solver chooses among all of them.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 
 import numpy as np
 
@@ -20,9 +21,9 @@ from tilec.ir.graph import Layer
 from tilec.planner.footprints import Footprints
 from tilec.planner.groups import Group
 from tilec.planner.settings import Settings
-from tilec.planner.tile_sizes import candidate_sizes, plausible
+from tilec.planner.tile_sizes import candidate_sizes, is_modest, plausible
 
-Offers = list[list[Method]]  # For each member of a group, from the fastest to the slowest.
+Offers = list[list[Method]]  # For each member of a group, the usually fastest first.
 _HEAVY_SCRATCH = 0.25  # Of L1.
 _NONE = -1
 
@@ -64,8 +65,10 @@ def sizes_by_variant(
         return
     wanted = plausible(group, footprints, l1_bytes, possible)
     heavy = wanted & (np.max(scratch, axis=0) > l1_bytes * _HEAVY_SCRATCH) & (np.array(leanest) != _NONE).all(axis=0)
-    picks = np.concatenate([np.array(fastest)[:, wanted], np.array(leanest)[:, heavy]], axis=1)
-    columns = np.concatenate([sizes[:, wanted], sizes[:, heavy]], axis=1)
+    found = [(np.array(fastest)[:, wanted], sizes[:, wanted]), (np.array(leanest)[:, heavy], sizes[:, heavy])]
+    if len(offers) == 1 and len(offers[0]) > 1:
+        found.append(_rivals(group, offers[0], fastest[0][wanted], sizes[:, wanted], l1_bytes))
+    picks, columns = (np.concatenate(arrays, axis=1) for arrays in zip(*found))
     while picks.size:
         same = (picks == picks[:, :1]).all(axis=0)
         yield tuple(picks[:, 0].tolist()), columns[:, same]
@@ -83,6 +86,22 @@ def _picks(methods: Sequence[Method], extents: Extents, ones: Array) -> tuple[Ar
     return fastest, leanest, scratch
 
 
+def _rivals(group: Group, methods: Sequence[Method], usual: Array, sizes: Array, l1_bytes: int) -> tuple[Array, Array]:
+    """For a lone layer: a later method's place and the sizes, wherever it may beat the `usual` one."""
+    footprints = Footprints([loop.extent for loop in group.loops], sizes)
+    extents = footprints.extents(group.members[0].box)
+    starts = np.array([[method.start_cycles()] for method in methods])
+    calls = np.array([np.where(method.takes(extents), method.call_cycles(extents), np.inf) for method in methods])
+    own = (usual, np.arange(len(usual)))
+    to_beat = (starts + calls * footprints.tiles)[own]
+    # A rival wins mostly on tiny tiles, which are of no use where larger ones are faster and fit easily.
+    to_beat = np.minimum(to_beat, to_beat[is_modest(group, footprints, l1_bytes)].min(initial=np.inf))
+    at_best = starts + calls * prod(loop.extent for loop in group.loops) / sizes.prod(axis=0)
+    at_best[own] = np.inf
+    may_win = at_best.min(axis=0) < to_beat
+    return at_best.argmin(axis=0)[np.newaxis, may_win], sizes[:, may_win]
+
+
 def why_not(offer: Method | Declined, extents: Extents) -> str | None:
     """Why a method cannot take a layer in tiles of these extents."""
     if isinstance(offer, Declined):
@@ -91,17 +110,24 @@ def why_not(offer: Method | Declined, extents: Extents) -> str | None:
 
 
 def declined(chosen: Method, extents: Extents, engines: Sequence[Engine]) -> dict[str, str]:
-    """Why each method that is offered before the chosen one did not get the layer, unless it was just slower."""
+    """Why each method that is offered before the chosen one did not get the layer. Another engine may be just slower."""
     reasons = {}
     for offer in (offer for engine in engines for offer in engine.offers(chosen.plain)):
         if full_name(offer) == full_name(chosen):
             break
         reason = why_not(offer, extents)
         if not reason and isinstance(offer, Method) and offer.engine == chosen.engine:
-            reason = f"L1 is better spent than on its {int(offer.scratch_bytes(extents).max()):,} bytes of scratch"
+            reason = _why_passed_over(offer, chosen, extents)
         if reason:
             reasons[full_name(offer)] = reason
     return reasons
+
+
+def _why_passed_over(offer: Method, chosen: Method, extents: Extents) -> str:
+    scratch = int(offer.scratch_bytes(extents).max())
+    if scratch and offer.call_cycles(extents).max() < chosen.call_cycles(extents).max():
+        return f"L1 is better spent than on its {scratch:,} bytes of scratch"
+    return "it is slower on tiles of this shape"
 
 
 def refusal(layer: Layer, name: str, settings: Settings) -> TilecError:

@@ -267,7 +267,14 @@ REQUANTIZED_GEMM = """layer (float[1,3] x) => (float[1,2] y)
 def test_bias_and_rounding_fold_into_one_constant_of_an_8_bit_layer():
     graph = read_graph(parsed(REQUANTIZED_GEMM), InputSettings())
     (layer,) = graph.nodes
-    assert [part.op for part in layer.result.walk() if part.args] == ["mul", "add", "shr", "max", "min", "cast"]
+    assert [part.op for part in layer.spelled_out.result.walk() if part.args] == [
+        "mul",
+        "add",
+        "shr",
+        "max",
+        "min",
+        "cast",
+    ]
     assert [str(x.dtype) for x in (*layer.inputs, *layer.outputs)] == ["int8", "int8", "int32", "int32", "uint8"]
     assert any("taken as int8" in notice for notice in graph.notices)
 

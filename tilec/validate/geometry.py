@@ -6,7 +6,6 @@ the tile's slot, and lie within the tile that they are copied from.
 
 from collections.abc import Sequence
 
-from tilec.ir.dtypes import Array
 from tilec.ir.graph import Nest
 from tilec.ir.memories import PATHS, Memory
 from tilec.ir.schedule import Call, Move, Schedule, Stage, Tile
