@@ -110,7 +110,7 @@ def why_not(offer: Method | Declined, extents: Extents) -> str | None:
 
 
 def declined(chosen: Method, extents: Extents, engines: Sequence[Engine]) -> dict[str, str]:
-    """Why each method that is offered before the chosen one did not get the layer. Another engine may be just slower."""
+    """Why each method that is offered before the chosen one lost the layer. Another engine may just be slower."""
     reasons = {}
     for offer in (offer for engine in engines for offer in engine.offers(chosen.plain)):
         if full_name(offer) == full_name(chosen):
