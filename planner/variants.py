@@ -109,7 +109,7 @@ def why_not(offer: Method | Declined, extents: Extents) -> str | None:
     return next((rule.otherwise for rule in offer.tile_rules(extents) if not rule.holds.all()), None)
 
 
-def declined(chosen: Method, extents: Extents, engines: Sequence[Engine]) -> dict[str, str]:
+def declined(chosen: Method, extents: Extents, engines: Sequence[Engine], l1_bytes: int) -> dict[str, str]:
     """Why each method that is offered before the chosen one lost the layer. Another engine may just be slower."""
     reasons = {}
     for offer in (offer for engine in engines for offer in engine.offers(chosen.plain)):
@@ -117,15 +117,16 @@ def declined(chosen: Method, extents: Extents, engines: Sequence[Engine]) -> dic
             break
         reason = why_not(offer, extents)
         if not reason and isinstance(offer, Method) and offer.engine == chosen.engine:
-            reason = _why_passed_over(offer, chosen, extents)
+            reason = _why_passed_over(offer, chosen, extents, l1_bytes)
         if reason:
             reasons[full_name(offer)] = reason
     return reasons
 
 
-def _why_passed_over(offer: Method, chosen: Method, extents: Extents) -> str:
+def _why_passed_over(offer: Method, chosen: Method, extents: Extents, l1_bytes: int) -> str:
     scratch = int(offer.scratch_bytes(extents).max())
-    if scratch and offer.call_cycles(extents).max() < chosen.call_cycles(extents).max():
+    is_faster = offer.call_cycles(extents).max() < chosen.call_cycles(extents).max()
+    if scratch > (0 if is_faster else l1_bytes * _HEAVY_SCRATCH):
         return f"L1 is better spent than on its {scratch:,} bytes of scratch"
     return "it is slower on tiles of this shape"
 

@@ -1,7 +1,7 @@
 """The cluster's kernels against the host's, on seeded random layers.
 
-Here only GVSoC runs the Xpulpv2 instructions;
-test_xpulp.py interprets them under QEMU. The host and QEMU run the same blocking and packing in plain C.
+Here only GVSoC runs the Xpulpv2 instructions; the host and QEMU run the same blocking and packing in plain C.
+test_xpulp.py interprets the instructions under QEMU.
 """
 
 import os
@@ -18,6 +18,7 @@ from tests.test_runtime import TOOLS, require
 from tilec.emit.project import Sample, project_files
 from tilec.ir.evaluate import evaluate
 
+pytestmark = pytest.mark.usefixtures("_tuned_kernels")
 BYTES = (np.int8, np.uint8)
 SEEDS = range(int(os.environ.get("KERNEL_SEEDS", "1")))
 

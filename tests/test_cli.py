@@ -232,7 +232,7 @@ def test_names_stay_text_in_the_terminal_and_in_c():
 
 def test_ctrl_c_stops_a_solve():
     script = """if True:
-        import random
+        import random, signal
         from ortools.sat.python import cp_model
         from tilec.planner.cp_sat import solve
         model, draw = cp_model.CpModel(), random.Random(0)
@@ -240,6 +240,7 @@ def test_ctrl_c_stops_a_solve():
         for _ in range(9):  # A market split, which takes CP-SAT days.
             weights = [draw.randrange(100) for _ in picks]
             model.add(sum(w * x for w, x in zip(weights, picks)) == sum(weights) // 2)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
         print(flush=True)
         solve(model, 1e6)
     """

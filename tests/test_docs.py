@@ -61,7 +61,7 @@ def test_the_python_example_runs(tmp_path, monkeypatch):
 
 def test_the_example_operator_works(monkeypatch):
     monkeypatch.setitem(registry.OPERATORS, "UnitLength", [])
-    exec(blocks("architecture.md")[0][1], {})
+    exec(dict(blocks("architecture.md"))["python"], {})
     proto = model("(float[5,40] x) => (float[5,40] y) { y = example.UnitLength (x) }")
     proto.opset_import.append(onnx.helper.make_opsetid("example", 1))
     plan = tilec.plan(proto, l1=256)

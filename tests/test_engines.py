@@ -53,7 +53,7 @@ def test_the_solver_gives_a_layer_to_an_engine_from_outside_the_package(l1, targ
     plan, alone = (tilec.plan(products(), target=target(), l1=l1, engine=engine) for engine in ("auto", "cluster"))
     layers = layers_of(plan)
     assert (layers["matmulintege1"]["engine"], layers["matmul1"]["engine"]) == ("toy", "cluster")
-    assert layers["matmul1"]["declined"] == {"toy/product": "it is no bare product of int8"}
+    assert layers["matmul1"]["declined"]["toy/product"] == "it is no bare product of int8"
     assert {layer["engine"] for layer in layers_of(alone).values()} == {"cluster"}
     assert plan.summary()["cycles"] < alone.summary()["cycles"]
     assert plan.summary()["weight_bytes"] == alone.summary()["weight_bytes"] + WEIGHTS.size
@@ -143,6 +143,13 @@ def depthwise(size):
 def test_a_layer_that_misses_its_tuned_kernel_says_why(proto, flags, declined):
     (layer,) = (layer for layer in layers_of(tilec.plan(proto, **flags)).values() if layer["reductions"])
     assert (layer["declined"], layer["method"]) == (declined, "reduce" if declined else "window")
+
+
+@pytest.mark.parametrize(("rows", "method"), [(1, "reduce"), (64, "product")])
+def test_the_plain_kernel_gets_a_layer_where_it_is_faster(rows, method):
+    (layer,) = layers_of(tilec.plan(model(f"(float[{rows},12] x) => (y) {{ y = MatMul (x, w) }}", w=(12, 8)))).values()
+    declined = {"cluster/product": "it is slower on tiles of this shape"} if method == "reduce" else {}
+    assert (layer["method"], layer["declined"]) == (method, declined)
 
 
 def test_the_table_says_where_scratch_was_too_dear(tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import tilec
+from tilec.kernels.cluster import CLUSTER_HEADERS
 
 RUNTIME = Path(tilec.__file__).parent / "emit" / "runtime"
 PROGRAMS = Path(__file__).parent / "runtime"
@@ -34,6 +35,8 @@ def require(*tools):
 
 def write_project(folder, program, *, target="siracusa", images="", **config):
     shutil.copytree(RUNTIME, folder / "runtime")
+    for header in CLUSTER_HEADERS:
+        shutil.copy(header, folder / "runtime")
     shutil.copy(PROGRAMS / program, folder)
     settings = CONFIG | {f"TARGET_{target.upper()}": 1} | config
     (folder / "tc_config.h").write_text("".join(f"#define TC_{name} {value}\n" for name, value in settings.items()))

@@ -10,10 +10,11 @@ import tilec
 from harness.runs import make_run
 from tests.calls import Call, Fixed, model_of
 from tests.test_chip_kernels import Layers
-from tests.test_runtime import PROGRAMS, RUNTIME, TOOLS, require, write_project
+from tests.test_runtime import PROGRAMS, TOOLS, require, write_project
 from tilec.ir.evaluate import evaluate
+from tilec.kernels.cluster import CLUSTER_HEADERS
 
-HEADERS = ("tc_xpulp.h", "tc_products.h")
+pytestmark = pytest.mark.usefixtures("_tuned_kernels")
 STATEMENT = re.compile(r"__asm__(?: volatile)?\(")
 
 
@@ -25,7 +26,7 @@ def run_with_assembly(folder):
 
 def damage(folder, right, wrong):
     """Writes the headers afresh, with one text replaced."""
-    texts = {name: (RUNTIME / name).read_text() for name in HEADERS}
+    texts = {header.name: header.read_text() for header in CLUSTER_HEADERS}
     assert sum(text.count(right) for text in texts.values()) == 1
     for name, text in texts.items():
         (folder / "runtime" / name).write_text(text.replace(right, wrong))
@@ -100,8 +101,8 @@ def self_test_passes(folder):
 def mark_statements(folder):
     """Makes each asm statement note that it was reached. Gives their places, in the order of their numbers."""
     places = []
-    for name in HEADERS:
-        lines = (RUNTIME / name).read_text().splitlines(keepends=True)
+    for header in CLUSTER_HEADERS:
+        name, lines = header.name, header.read_text().splitlines(keepends=True)
         for number, line in enumerate(lines):
             lines[number], found = STATEMENT.subn(rf'\g<0>".insn u 0x6B, x0, {len(places)}\\n" ', line)
             places += [f"{name}:{number + 1}"] * found

@@ -66,7 +66,7 @@ def stage_figures(planned: Planned, settings: Settings) -> list[StageFigures]:
         shared = option.overwrites.nbytes if option.overwrites in option.resident and option.overwrites else 0
         figures.append(
             StageFigures(
-                tuple(_layers(stage, option, settings)),
+                tuple(_layers(stage, option, settings, planned.l1_bytes)),
                 tuple(group.loops[loop].name for loop in style.order),
                 stage.tiles,
                 runs,
@@ -86,9 +86,10 @@ def stage_figures(planned: Planned, settings: Settings) -> list[StageFigures]:
     return figures
 
 
-def _layers(stage: Stage, option: Option, settings: Settings) -> Iterator[LayerFigures]:
+def _layers(stage: Stage, option: Option, settings: Settings, l1_bytes: int) -> Iterator[LayerFigures]:
     for call, member in zip(stage.calls, option.group.members):
         layer, source = call.layer, call.layer.source
+        engines = allowed_engines(settings, call.name)
         yield LayerFigures(
             id=call.name,
             ops=source.op_types,
@@ -101,7 +102,7 @@ def _layers(stage: Stage, option: Option, settings: Settings) -> Iterator[LayerF
             notes=source.notes + ("works on L2 directly",) * bool(option.tiling.style.direct),
             engine=call.method.engine,
             method=call.method.name,
-            declined=declined(call.method, TileLoops.of(option).extents(member), allowed_engines(settings, call.name)),
+            declined=declined(call.method, TileLoops.of(option).extents(member), engines, l1_bytes),
         )
 
 
