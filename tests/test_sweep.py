@@ -1,7 +1,6 @@
 """`tilec bench`."""
 
 import csv
-import shutil
 
 import onnx
 import pytest
@@ -11,6 +10,7 @@ from filelock import Timeout
 import tilec
 from tests.command import refusal, tilec_command
 from tests.models import two_convs
+from tests.test_runtime import TOOLS, require
 from tilec.sweep import measure, runners
 from tilec.sweep.rows import Row, mark_front
 
@@ -155,7 +155,7 @@ def test_a_layer_is_measured_beside_its_runners_up_and_the_users_tiling():
     assert "no layer 'conv7'" in refusal("bench", "=1+1.onnx", "--layer", "conv7")
 
 
-@pytest.mark.skipif(not shutil.which("gvsoc"), reason="gvsoc is not on PATH")
 def test_gvsoc_adds_simulated_cycles():
+    require("make", *TOOLS["gvsoc"])
     (row,) = tilec_command("bench", "=1+1.onnx", "--l1", "16k", "--gvsoc", "--json").json["rows"]
     assert row["simulated_cycles"] > row["cycles_bound"]
