@@ -38,10 +38,10 @@ def exported_classifier():
     return model(text, w1=(16, 3, 3, 3), w2=(32, 16, 3, 3), w3=(10, 32))
 
 
-def test_the_tutorial_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def follow_tutorial(steps):
+    """All but its first step, which needs PyTorch."""
     onnx.save(exported_classifier(), "model.onnx")
-    for language, code in blocks("tutorial.md")[1:]:
+    for language, code in steps:
         if language == "python":
             exec(code, {})
             continue
@@ -51,6 +51,11 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
             else:
                 printed = subprocess.check_output([program, *arguments], text=True)
     assert "PASS" in printed
+
+
+def test_the_tutorial_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow_tutorial(blocks("tutorial.md")[1:])
 
 
 def test_the_python_example_runs(tmp_path, monkeypatch):

@@ -7,7 +7,6 @@ import csv
 import json
 import pkgutil
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -21,7 +20,7 @@ from harness.random_models import oracle
 from harness.runs import check_plan_as_c
 from tests.command import tilec_command
 from tests.models import model
-from tests.test_docs import exported_classifier
+from tests.test_docs import follow_tutorial
 from tests.test_runtime import TOOLS, require
 from tilec.frontend import registry
 
@@ -165,14 +164,4 @@ int main(void) {{
 
 def test_the_tutorial():
     require("make", *TOOLS["host"])
-    onnx.save(exported_classifier(), "model.onnx")  # In place of its first step, which needs PyTorch.
-    for language, code in examples("tutorial.md"):
-        if language == "python":
-            exec(code, {})
-            continue
-        for program, *arguments in map(shlex.split, code.splitlines()):
-            if program == "tilec":
-                assert tilec_command(*arguments).status == 0, arguments
-            else:
-                printed = subprocess.check_output([program, *arguments], text=True)
-    assert "PASS" in printed
+    follow_tutorial(examples("tutorial.md"))
