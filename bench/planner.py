@@ -40,12 +40,14 @@ LARGE_MODELS = (
     (LLAMA, {"l2": "256k"}),
 )
 TIMED_BUDGETS = ("64000", "16000", "min")
+TIMED_RUNS = 3
 # Prints the CPU seconds for each model at each size of L1, with the tilec of the folder that it runs in.
 TIMER = """
-import sys, time, numpy, tilec
+import gc, sys, time, numpy, tilec
 tilec.plan("demo:autoencoder")
 for l1 in sys.argv[1].split(","):
     for folder in sys.argv[2:]:
+        gc.collect()  # Else a full collection, as long as a small model's planning, falls to any of them.
         inputs, start = dict(numpy.load(f"{folder}/inputs.npz")), time.process_time()
         tilec.plan(f"{folder}/model.onnx", inputs=inputs, l1=l1)
         print(time.process_time() - start)
@@ -85,18 +87,20 @@ def record_large_models(known):
 
 
 def planning_seconds(checkout, mlperf):
-    """The less of two runs, by size of L1 and model."""
+    """By size of L1 and model."""
     command = [sys.executable, "-c", TIMER, ",".join(TIMED_BUDGETS), *(case.folder for case in mlperf)]
     environment = os.environ | {"PYTHONPATH": str(checkout)}
-    runs = [subprocess.check_output(command, cwd=checkout, env=environment).split() for _ in range(2)]
-    return np.array(runs, float).min(axis=0).reshape(len(TIMED_BUDGETS), len(mlperf))
+    printed = subprocess.check_output(command, cwd=checkout, env=environment)
+    return np.array(printed.split(), float).reshape(len(TIMED_BUDGETS), len(mlperf))
 
 
 def record_planning_time(mlperf, peer):
-    ours = planning_seconds(Path(__file__).resolve().parents[1], mlperf)
+    """The two take turns, as the machine's speed drifts, and each one's least time counts."""
+    checkouts = [Path(__file__).resolve().parents[1], *([peer.resolve()] if peer else [])]
+    ours, *theirs = np.min([[planning_seconds(x, mlperf) for x in checkouts] for _ in range(TIMED_RUNS)], axis=0)
     heading, cells = "CPU s", [[f"{seconds:.2f}" for seconds in row] for row in ours]
     if peer:
-        heading, ratios = f"CPU s (over {commit_of(peer)}'s)", ours / planning_seconds(peer.resolve(), mlperf)
+        heading, ratios = f"CPU s (over {commit_of(peer)}'s)", ours / theirs[0]
         cells = [[f"{cell} ({ratio:.2f})" for cell, ratio in zip(*row)] for row in zip(cells, ratios)]
     record("planner", "time", [heading, *MODELS], ([f"`--l1 {l1}`", *row] for l1, row in zip(TIMED_BUDGETS, cells)))
 

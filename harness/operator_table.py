@@ -6,6 +6,7 @@ from pathlib import Path
 import tilec
 from harness.node_cases import split_layers
 from tilec.ir.graph import Layer, Routine, layers
+from tilec.planner.variants import methods_of
 from tilec.readers.onnx.support import operator_rows, recorded_outcomes
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
@@ -35,14 +36,16 @@ def _kind(layer: Layer) -> str:
 
 def observe(plans: list[tilec.Plan]) -> Seen:
     graph = plans[0].graph
-    calls = [call for plan in plans for stage in plan.schedule.stages for call in stage.calls]
+    # What is offered counts, since the solver gives most of these tiny layers to the plain kernel.
+    engines = plans[0].request.settings.engines
+    offered = [method for layer in layers(graph.nodes) for engine in engines for method in methods_of(engine, layer)]
     return Seen(
         host_only=bool(graph.host_only),
         counted=any(port.counts for port in graph.output_ports),
         specialised=bool(graph.static_inputs),
         work=frozenset(map(_kind, layers(graph.nodes))),
         split=frozenset(_kind(layer) for plan in plans for layer in split_layers(plan)),
-        tuned=any(call.method.name in _TUNED_METHODS for call in calls),
+        tuned=any(method.name in _TUNED_METHODS for method in offered),
     )
 
 

@@ -9,7 +9,7 @@ import re
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 import tilec
 from harness.runs import check_plan_as_c
@@ -160,6 +160,18 @@ def test_layers_share_a_kernel_whatever_their_axes_and_tensors_are_called():
     assert "int32_t loop2_count" in kernels and "secret" not in kernels + re.sub('".*"', "", schedule)
     alone, _ = emitted(tilec.plan(parsed("g (float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Relu(x) }")))
     assert "int32_t w_count" in alone
+
+
+@pytest.mark.parametrize("name", ["FLOAT16", "BFLOAT16"])
+def test_a_kernel_takes_parameters_of_types_that_c_lacks(name, tmp_path):
+    dtype = helper.tensor_dtype_to_np_dtype(getattr(TensorProto, name))
+    x, fill = np.arange(24).reshape(1, 1, 4, 6).astype(dtype), Fixed(np.array(2.5, dtype))
+    padded, pooled = (
+        Call("Pad", x, [0, 0, 1, 2, 0, 0, 0, 1], fill),
+        Call("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4),
+    )
+    model, inputs = model_of([padded, pooled, Call("Mul", x, fill)])
+    check_plan_as_c(tilec.plan(model, inputs=inputs), None, tmp_path, 0)
 
 
 def emitted(plan):

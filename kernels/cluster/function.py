@@ -1,6 +1,6 @@
 """A kernel as a C function."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -60,15 +60,16 @@ def _for_cluster(expr: Expr) -> Expr:
     return legalise(expr).rewrite(_instruction).rewrite(_leftover)
 
 
-def _wanted_names(kernel: Kernel, body: Block, known: Locals) -> dict[Expr, str]:
-    """For each parameter, variable and counter. One that has no name is called after its first value."""
-    wanted = {x: known.names.get(x) or parameter_name(x.value, known.operands) for x in kernel.parameters}
+def _wanted_names(parameters: Sequence[Expr], body: Block, known: Locals) -> dict[Expr, str]:
+    """For each parameter, variable and counter, all legalised. One that has no name is called after its first value."""
+    given = {legalise(x): name for x, name in known.names.items()}
+    wanted = {x: given.get(x) or parameter_name(x.value, known.operands) for x in parameters}
     for statement in walk(body):
         if isinstance(statement, For):
-            wanted.setdefault(statement.counter, known.names.get(statement.counter, "index"))
+            wanted.setdefault(statement.counter, given.get(statement.counter, "index"))
         elif isinstance(statement, Assign) and _is_variable(statement.target):
             target, value = statement.target, statement.value
-            wanted.setdefault(target, known.names.get(target) or result_name(value))
+            wanted.setdefault(target, given.get(target) or result_name(value))
     return wanted
 
 
@@ -84,12 +85,13 @@ def c_function(kind: str, kernel: Kernel, known: Locals | None = None) -> CFunct
     known = known or Locals()
     body, fails = rewrite_block(kernel.body, _for_cluster), can_fail(kernel.body)
     namer = Namer([*_RESERVED, *known.arrays])
-    names = namer.distinct(_wanted_names(kernel, body, known))
+    parameters = [legalise(x) for x in kernel.parameters]
+    names = namer.distinct(_wanted_names(parameters, body, known))
     printer = BlockPrinter(names | {variable("cores"): "TC_CORES"}, namer)
     targets = (statement.target for statement in walk(body) if isinstance(statement, Assign))
     variables = dict.fromkeys(filter(_is_variable, targets))
     lines = [*known.arrays.values(), *printer.declarations(variables, known.pointers), *printer.lines(body)]
     if fails:
         lines.append("return 0;")
-    parameters = tuple(_declaration(x, names[x], kernel.pointers) for x in kernel.parameters)
-    return CFunction(kind, parameters, tuple(lines), fails)
+    declared = tuple(_declaration(x, names[x], kernel.pointers) for x in parameters)
+    return CFunction(kind, declared, tuple(lines), fails)
