@@ -86,6 +86,19 @@ def test_a_bias_stays_an_integer_exactly_as_long_as_it_fits(room, added_as):
     assert (layer.term.dtype, last_sum_of_operands.dtype) == (np.int32, added_as)
 
 
+@pytest.mark.parametrize(("depth", "dtype"), [(33_025, np.int32), (33_026, np.int64)])
+@pytest.mark.parametrize("product", ["MatMulInteger", "ConvInteger"])
+def test_a_zero_point_from_run_time_counts_as_a_byte(product, depth, dtype):
+    """Data less such a zero point reaches 255 either way, and 33,025 * 255 * 255 just fits int32."""
+    ones = (1, 1) * (product == "ConvInteger")
+    weights = np.full((4, depth, *ones) if ones else (depth, 4), 255, np.uint8)
+    text = f"(float{[1, depth, *ones]} x) => (y) {{ q, s, z = DynamicQuantizeLinear (x)  y = {product} (q, w, z) }}"
+    layers = read_graph(model(text, w=weights), InputSettings()).nodes
+    assert {layer.term.dtype for layer in layers if layer.term is not None and layer.reducer == "add"} == {
+        np.dtype(dtype)
+    }
+
+
 @pytest.mark.parametrize(
     ("x_shape", "w_shape", "product"),
     [((2, 70_000), (70_000, 3), "MatMul"), ((1, 7_800, 3, 3), (3, 7_800, 3, 3), "Conv")],

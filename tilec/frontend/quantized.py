@@ -119,8 +119,17 @@ class Dequantized(Quantizable):
     The difference fits int32, unless the values are int64. A sum gives its `reach`, which its type does not tell.
     """
 
-    def __init__(self, values: Tensor, scale: Tensor, zero_point: Tensor, reach: Reach | None = None) -> None:
+    def __init__(
+        self,
+        values: Tensor,
+        scale: Tensor,
+        zero_point: Tensor,
+        reach: Reach | None = None,
+        zero_reach: Reach | None = None,
+    ) -> None:
         self.values, self._reach = values, reach
+        # A zero point that is known only at run time is stored widened, which forgets that it is a byte.
+        self._zero_reach = None if zero_point.is_constant else zero_reach or Reach.of(zero_point)
         wide = INT64 if values.dtype == INT64 else INT32
         self.scale, self.zero_point = (_compact(part, values.rank) for part in (scale, zero_point.cast(wide)))
         # Built from expressions, as arithmetic on tensors would fold 8-bit weights into floats.
@@ -149,10 +158,10 @@ class Dequantized(Quantizable):
     @property
     def reach(self) -> Reach:
         """What `centred` can hold."""
-        return self._reach or Reach.of(self.values) - Reach.of(self.zero_point)
+        return self._reach or Reach.of(self.values) - (self._zero_reach or Reach.of(self.zero_point))
 
     def times(self, factor: float) -> Dequantized:
-        return Dequantized(self.values, self.scale * factor, self.zero_point, self._reach)
+        return Dequantized(self.values, self.scale * factor, self.zero_point, self._reach, self._zero_reach)
 
     def plus_levels(self, bias: Tensor) -> Dequantized | None:
         """With integers on its own scale added, or None if that might overflow."""
@@ -165,7 +174,7 @@ class Dequantized(Quantizable):
     def holding(self, values: Tensor) -> Dequantized:
         """Other values on the same scale. Their rank may differ if there is only one scale."""
         scale, zero_point = (part.reshape(()) if part.size == 1 else part for part in (self.scale, self.zero_point))
-        return Dequantized(values, scale, zero_point)
+        return Dequantized(values, scale, zero_point, zero_reach=self._zero_reach)
 
     def quantizer(self) -> Quantizer | None:
         """The QuantizeLinear that gives back `values`, if it is a static one."""
@@ -206,7 +215,8 @@ class Dequantized(Quantizable):
             part.reshape(()) if part.size == 1 else part.expand(self.shape).moved(shape, change)
             for part in (self.scale, self.zero_point)
         )
-        return Dequantized(self.values.moved(shape, change), scale, zero_point, self._reach and self._reach.overall())
+        reach = self._reach and self._reach.overall()
+        return Dequantized(self.values.moved(shape, change), scale, zero_point, reach, self._zero_reach)
 
     def shared(self) -> Tensor:
         return self.holding(self.values.stored()) if self.is_narrow else self.stored()
