@@ -14,15 +14,9 @@ from tilec.ir.graph import Layer, Nest, parallel_loops
 from tilec.ir.memories import Memory
 from tilec.ir.schedule import Call
 from tilec.ir.target import Cluster
-from tilec.kernels.cluster.costs import (
-    SHARED_CYCLES,
-    fitted_cycles,
-    iterations,
-)
+from tilec.kernels.cluster.costs import SHARED_CYCLES, fitted_cycles, iterations
 from tilec.kernels.cluster.instruction_counts import divider_cycles
-from tilec.kernels.cluster.work_split import (
-    fixed_divisors,
-)
+from tilec.kernels.cluster.work_split import fixed_divisors
 from tilec.kernels.cluster.writer import Writer
 from tilec.kernels.engines import ChipMethod
 from tilec.kernels.site import Site

@@ -31,9 +31,8 @@ class Method(ABC):
     engine: ClassVar[str]
     name: ClassVar[str]
     reaches: ClassVar[frozenset[Memory]] = frozenset({Memory.L1})
-    is_awaited: ClassVar[bool] = (
-        False  # Whether the first core starts it, as it does a transfer. Else all cores run it.
-    )
+    # Whether the first core starts it, as it does a transfer. Else all cores run it.
+    is_awaited: ClassVar[bool] = False
 
     def __init__(self, plain: Layer) -> None:
         self.plain = plain
@@ -87,7 +86,7 @@ class Engine(Protocol):
     def name(self) -> str: ...
 
     def offers(self, layer: Layer) -> Sequence[Method | Declined]:
-        """From the fastest to the slowest. A tile goes to the first method that takes it and finds its scratch."""
+        """The usually fastest first. The planner also weighs a later one where it may be faster, or saves scratch."""
         ...
 
 

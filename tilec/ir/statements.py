@@ -155,16 +155,6 @@ def walk(block: Block) -> Iterator[Statement]:
                 yield from walk(field)
 
 
-def expressions(block: Block) -> Iterator[Expr]:
-    """Every expression that stands in `block`, at any depth."""
-    for statement in block:
-        for field in vars(statement).values():
-            if isinstance(field, Expr):
-                yield field
-            else:
-                yield from expressions(field)
-
-
 def rewrite_block(block: Block, change: Callable[[Expr], Expr]) -> Block:
     def changed(field: Any) -> Any:
         return change(field) if isinstance(field, Expr) else rewrite_block(field, change)

@@ -32,7 +32,7 @@ class LayerFigures:
     notes: tuple[str, ...]
     engine: str
     method: str
-    declined: dict[str, str]  # For each faster method that could not take the layer, why.
+    declined: dict[str, str]  # For each method that is usually faster, why it did not get the layer.
 
 
 @dataclass(frozen=True)

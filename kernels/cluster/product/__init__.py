@@ -15,9 +15,7 @@ from tilec.kernels.cluster.method import NestMethod
 from tilec.kernels.cluster.product.code import ProductKernel
 from tilec.kernels.cluster.product.cost import product_cycles
 from tilec.kernels.cluster.product.form import Product
-from tilec.kernels.cluster.work_split import (
-    MAX_UNROLLED_CYCLES,
-)
+from tilec.kernels.cluster.work_split import MAX_UNROLLED_CYCLES
 from tilec.kernels.engines import CFunction
 from tilec.kernels.site import Invocation
 

@@ -7,9 +7,7 @@ from tilec.ir.engine import Extents, TileRule
 from tilec.ir.graph import Nest
 from tilec.ir.schedule import Call
 from tilec.ir.target import Cluster
-from tilec.kernels.cluster.costs import (
-    splits_reduction,
-)
+from tilec.kernels.cluster.costs import splits_reduction
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.method import NestMethod
 from tilec.kernels.cluster.window.code import write_window
