@@ -104,7 +104,7 @@ def mark_statements(folder):
     for header in CLUSTER_HEADERS:
         name, lines = header.name, header.read_text().splitlines(keepends=True)
         for number, line in enumerate(lines):
-            lines[number], found = STATEMENT.subn(rf'\g<0>".insn u 0x6B, x0, {len(places)}\\n" ', line)
+            lines[number], found = STATEMENT.subn(rf'\g<0>".4byte 0x6B + ({len(places)} << 12)\\n" ', line)
             places += [f"{name}:{number + 1}"] * found
         (folder / "runtime" / name).write_text("".join(lines))
     return places

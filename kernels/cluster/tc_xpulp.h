@@ -1,4 +1,4 @@
-/* The Xpulpv2 instructions that kernels use, written as `.insn` for a stock assembler, each beside its meaning in C. */
+/* The Xpulpv2 instructions that kernels use, encoded for any assembler, each beside its meaning in C. */
 #ifndef TC_XPULP_H
 #define TC_XPULP_H
 
@@ -12,15 +12,17 @@ enum { TC_SS, TC_US, TC_SU, TC_UU };
 
 #ifdef TC_XPULP
 
+#include "tc_encodings.h"
+
 #define TC_BINARY(name, code, meaning)                                            \
     TC_INLINE int32_t name(int32_t a, int32_t b) {                                \
         int32_t result;                                                           \
-        __asm__(".insn r " code ", %0, %1, %2" : "=r"(result) : "r"(a), "r"(b));  \
+        __asm__("tc_r_type " code ", %0, %1, %2" : "=r"(result) : "r"(a), "r"(b)); \
         return result;                                                            \
     }
 #define TC_UPDATE(name, code, meaning)                                            \
     TC_INLINE int32_t name(int32_t old, int32_t a, int32_t b) {                   \
-        __asm__(".insn r " code ", %0, %1, %2" : "+r"(old) : "r"(a), "r"(b));     \
+        __asm__("tc_r_type " code ", %0, %1, %2" : "+r"(old) : "r"(a), "r"(b));    \
         return old;                                                               \
     }
 
@@ -28,7 +30,7 @@ enum { TC_SS, TC_US, TC_SU, TC_UU };
 #define TC_CLIP(form, a, field)                                                                             \
     __extension__({                                                                                         \
         int32_t clipped;                                                                                    \
-        __asm__(".insn r 0x33, " #form ", 0x0A, %0, %1, x%2" : "=r"(clipped) : "r"(a), "i"(field));         \
+        __asm__("tc_r_type 0x33, " #form ", 0x0A, %0, %1, x%2" : "=r"(clipped) : "r"(a), "i"(field));        \
         clipped;                                                                                            \
     })
 #define tc_clip_signed(a, bits) TC_CLIP(1, a, bits)
@@ -39,25 +41,27 @@ enum { TC_SS, TC_US, TC_SU, TC_UU };
     TC_INLINE int32_t tc_take_##suffix(uint8_t **at, int32_t step) {                                             \
         int32_t value;                                                                                           \
         if (TC_IS_IMMEDIATE(step))                                                                               \
-            __asm__ volatile(".insn i 0x0B, " #load_form ", %0, %2(%1)"                                          \
+            __asm__ volatile("tc_i_type 0x0B, " #load_form ", %0, %1, %2"                                         \
                              : "=r"(value), "+r"(*at) : "i"(step) : "memory");                                   \
         else                                                                                                     \
-            __asm__ volatile(".insn r 0x0B, 7, " #load_code ", %0, %1, %2"                                       \
+            __asm__ volatile("tc_r_type 0x0B, 7, " #load_code ", %0, %1, %2"                                     \
                              : "=r"(value), "+r"(*at) : "r"(step) : "memory");                                   \
         return value;                                                                                            \
     }                                                                                                            \
     TC_INLINE void tc_put_##suffix(uint8_t **at, int32_t step, int32_t value) {                                  \
         if (TC_IS_IMMEDIATE(step))                                                                               \
-            __asm__ volatile(".insn s 0x2B, " #store_form ", %1, %2(%0)"                                         \
+            __asm__ volatile("tc_s_type 0x2B, " #store_form ", %1, %0, %2"                                        \
                              : "+r"(*at) : "r"(value), "i"(step) : "memory");                                    \
         else                                                                                                     \
-            __asm__ volatile(".insn r 0x2B, 4 + " #store_form ", 0, %2, %0, %1"                                  \
+            __asm__ volatile("tc_r_type 0x2B, 4+" #store_form ", 0, %2, %0, %1"                                   \
                              : "+r"(*at) : "r"(value), "r"(step) : "memory");                                    \
     }
 
-/* Repeats `body`, which is `length` instructions (at least 2), `count` times (at least once). */
+/* Repeats `body`, which is `length` instructions (at least 2), `count` times (at least once). It starts on a word, so
+ * that a turn's first instruction takes one fetch; only compressed code can pad by half a word. */
 #define TC_HARDWARE_LOOP(level, count, length, body) \
-    ".option push\n.option norvc\n.insn i 0x7B, 4, x" #level ", " count ", 2 * " #length "\n" body ".option pop\n"
+    ".balign 4\n.option push\n.option norvc\n"       \
+    "tc_i_type 0x7B, 4, x" #level ", " count ", 2*" #length "\n" body ".option pop\n"
 
 #else
 
@@ -232,7 +236,7 @@ TC_INLINE void tc_copy_run(uint8_t *to, const uint8_t *from, int32_t bytes) {
                          "sw %0, 0(%3)\n.if %5 > 1\nsw %1, 4(%3)\n.endif\n.if %5 > 2\nsw %2, 8(%3)\n.endif\n"
                          : "=&r"(a), "=&r"(b), "=&r"(c) : "r"(to), "r"(from), "i"(words) : "memory");
     } else {
-        __asm__ volatile(TC_HARDWARE_LOOP(0, "%3", 2, ".insn i 0x0B, 2, %0, 4(%2)\n.insn s 0x2B, 2, %0, 4(%1)\n")
+        __asm__ volatile(TC_HARDWARE_LOOP(0, "%3", 2, "tc_i_type 0x0B, 2, %0, %2, 4\ntc_s_type 0x2B, 2, %0, %1, 4\n")
                          : "=&r"(a), "+&r"(to), "+&r"(from) : "r"(words) : "memory");
     }
 #else
@@ -245,10 +249,10 @@ TC_INLINE void tc_copy_items(uint8_t *to, const uint8_t *from, int32_t step, int
 #ifdef TC_XPULP
     int32_t item;
     if (item_bytes == 1)
-        __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, ".insn r 0x0B, 7, 0, %0, %2, %3\n.insn s 0x2B, 0, %0, 1(%1)\n")
+        __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, "tc_r_type 0x0B, 7, 0, %0, %2, %3\ntc_s_type 0x2B, 0, %0, %1, 1\n")
                          : "=&r"(item), "+&r"(to), "+&r"(from) : "r"(step), "r"(count) : "memory");
     else
-        __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, ".insn r 0x0B, 7, 16, %0, %2, %3\n.insn s 0x2B, 2, %0, 4(%1)\n")
+        __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, "tc_r_type 0x0B, 7, 16, %0, %2, %3\ntc_s_type 0x2B, 2, %0, %1, 4\n")
                          : "=&r"(item), "+&r"(to), "+&r"(from) : "r"(step), "r"(count) : "memory");
 #else
     for (int32_t done = 0; done < count; done++) memcpy(to + done * item_bytes, from + done * step, item_bytes);

@@ -58,7 +58,7 @@ static const form_t forms[] = {
     {"lw", 0x03, 2, ANY, LOAD, 4, 1, 0},
     {"sw", 0x23, 2, ANY, STORE, 4, 0, 0},
     {"addi", 0x13, 0, ANY, ADD_IMMEDIATE, 4, 1, 0},
-    /* Nothing on the chip: `.insn u 0x6B, x0, n` notes that place n was reached. */
+    /* Nothing on the chip: the word 0x6B + (n << 12) notes that place n was reached. */
     {"mark", 0x6B, ANY, ANY, MARK, 0, 0, 0},
 };
 enum { FORMS = sizeof forms / sizeof *forms };

@@ -19,10 +19,10 @@
 
 /* Two assembler macros: `take` is a load with post-increment, and `dot` adds four products of bytes. */
 #define TC_WITH_MACROS(text)                                                                                 \
-    ".macro take value, at\n.insn i 0x0B, 2, \\value, 4(\\at)\n.endm\n"                                      \
+    ".macro take value, at\ntc_i_type 0x0B, 2, \\value, \\at, 4\n.endm\n"                                    \
     ".macro dot sum, a, b\n"                                                                                 \
-    ".if %[signs] == 2\n.insn r 0x57, 1, 0x54, \\sum, \\b, \\a\n"                                            \
-    ".else\n.insn r 0x57, 1, %[code], \\sum, \\a, \\b\n.endif\n.endm\n" text ".purgem take\n.purgem dot\n"
+    ".if %[signs] == 2\ntc_r_type 0x57, 1, 0x54, \\sum, \\b, \\a\n"                                          \
+    ".else\ntc_r_type 0x57, 1, %[code], \\sum, \\a, \\b\n.endif\n.endm\n" text ".purgem take\n.purgem dot\n"
 #define TC_SIGNS(kind) [signs] "i"(kind), [code] "i"(kind == TC_SS ? 0x5C : kind == TC_UU ? 0x50 : 0x54)
 
 /* Four lanes by four columns. It takes every register, so its state stays on the stack:
@@ -50,7 +50,7 @@ TC_INLINE void tc_bytes_packed(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
                     TC_DOTS(t4, s0, s1, s2, s3) TC_DOTS(t5, s4, s5, s6, s7))
                 "take s8, t6\ntake s9, t6\n")
             "lw t0, %[totals]\nlw t1, %[end]\n"
-            ".irp sum, " TC_SUMS "\n.insn s 0x2B, 2, \\sum, 4(t0)\n.endr\n"
+            ".irp sum, " TC_SUMS "\ntc_s_type 0x2B, 2, \\sum, t0, 4\n.endr\n"
             "sw t0, %[totals]\nbne t0, t1, 1b\n")
         : [totals] "+m"(state.totals)
         : [table] "m"(state.table), [column] "m"(state.column), [end] "m"(state.end), [segments] "m"(state.segments),

@@ -2,6 +2,8 @@
 #ifndef TC_GVSOC_H
 #define TC_GVSOC_H
 
+#include "tc_encodings.h"
+
 #ifndef TC_TARGET_SIRACUSA
 #error "PLATFORM=gvsoc is Siracusa only; use PLATFORM=pmsis, qemu or host"
 #endif
@@ -26,7 +28,7 @@
 #define TC_MCHAN_2D (1u << 19)
 
 /* p.elw: a load from the event unit, during which the core sleeps. */
-#define TC_SLEEP_ON(offset) __asm__ volatile(".insn i 0x03, 6, x0, %1(%0)" ::"r"(TC_EVENT_UNIT), "i"(offset) : "memory")
+#define TC_SLEEP_ON(offset) __asm__ volatile("tc_i_type 0x03, 6, x0, %0, %1" ::"r"(TC_EVENT_UNIT), "i"(offset) : "memory")
 
 typedef struct {
     uint32_t counter_mask;
