@@ -80,7 +80,7 @@ def test_a_users_target_works_like_a_built_in_one_also_from_windows(folder):
         ('size = "256k"\n', "", "l1.size is missing"),
         ('"256k"', '"lots"', "l1.size is wrong"),
         ("cores = 8", "cores = 0", "cores is wrong"),
-        ("format = 1", "format = 2", "upgrade tilec"),
+        ("format = 2", "format = 3", "upgrade tilec"),
         ("[l1]", "[l1", "not valid TOML"),
     ],
 )

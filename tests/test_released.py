@@ -73,6 +73,8 @@ def test_a_plan_replays_its_decisions(name, monkeypatch):
     plan = tilec.load_plan(f"{name}.json")
     plan.save("again.json")
     again = json.loads(Path("again.json").read_text())
+    for link in ("dma", "l3_dma"):
+        del again["target"][link]["max_stride_bytes"]
     assert not plan.notices and again["flags"]["engine"] == "cluster" and again["target"] == stored["target"]
     for old, new in zip(stored["stages"], again["stages"], strict=True):
         has_scratch, methods = old.pop("scratch"), new.pop("methods")

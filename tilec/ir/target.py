@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from tilec.ir.errors import TilecError
 from tilec.ir.memories import PATHS, Memory
 from tilec.ir.sizes import parse_size
 
-TARGET_FORMAT = 1
+TARGET_FORMAT = 2
+# Format 1 has no `max_stride_bytes`, and means the chip's own.
+_FORMAT_1_STRIDES = {"siracusa": {"dma": "1G", "l3_dma": 1048575}, "gap9": {"dma": 65535, "l3_dma": 1048575}}
 
 
 def _size(value: Any) -> int:
@@ -41,6 +43,7 @@ class Link(_Table):
 
     max_bytes: Annotated[Size, Field(ge=16)]
     max_row_bytes: Annotated[Size, Field(ge=16)]
+    max_stride_bytes: Size
     queue_depth: Annotated[int, Field(ge=1, le=1 << 20)]
     bytes_per_cycle: Rate
     latency_cycles: Cycles
@@ -69,7 +72,7 @@ class Engines(_Table):
 
 
 class Target(_Table):
-    format: Literal[1]
+    format: Literal[1, 2]
     name: Annotated[str, Field(pattern=r"^[\w .+-]{1,64}$")]
     runtime: Annotated[Literal["siracusa", "gap9"], BeforeValidator(lambda word: str(word).strip().lower())]
     clock_mhz: Rate
@@ -79,6 +82,15 @@ class Target(_Table):
     dma: Link
     l3_dma: Link
     engines: Engines
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, table: Any) -> Any:
+        if not isinstance(table, dict) or table.get("format") != 1:
+            return table
+        strides = _FORMAT_1_STRIDES.get(str(table.get("runtime")).strip().lower(), _FORMAT_1_STRIDES["siracusa"])
+        links = {name: link for name in strides if isinstance(link := table.get(name), dict)}
+        return table | {name: {"max_stride_bytes": strides[name]} | link for name, link in links.items()}
 
     @property
     def cluster(self) -> Cluster:

@@ -4,6 +4,7 @@ A row's key is a digest of the flags as Python spelled them, so that spelling is
 """
 
 import json
+import re
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
@@ -38,4 +39,5 @@ def _built_in_targets() -> dict[str, tuple[Target, str]]:
 
 def _target_text(target: Target) -> str:
     built_in, text = _built_in_targets().get(target.name, (None, ""))
-    return text if target == built_in else repr(target).replace("=Capacity(", "=Memory(")
+    spelled = re.sub(r", max_stride_bytes=\d+", "", repr(target)).replace("=Capacity(", "=Memory(")
+    return text if target == built_in else spelled
