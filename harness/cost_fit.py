@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilec.kernels.cluster.costs import fitted_cycles
 from tilec.planner.scoring import Scorer
 from tilec.planner.solver import Choice
 
@@ -48,14 +47,14 @@ def _predicted(plans, table=None):
     return np.concatenate([plan.predicted(table) for plan in plans])
 
 
-def _slopes(plans, keys):
+def _slopes(plans, fitted, keys):
     """The cycles that each stage gains for each unit of each constant."""
     base, columns = _predicted(plans), []
     for table, key in keys:
-        value = fitted_cycles(table)[key]
-        fitted_cycles(table)[key] = value * 1.1
+        value = fitted[table][key]
+        fitted[table][key] = value * 1.1
         columns.append((_predicted(plans, table) - base) / (value * 0.1))
-        fitted_cycles(table)[key] = value
+        fitted[table][key] = value
     return np.transpose(columns)
 
 
@@ -72,14 +71,14 @@ def _solved(base, slopes, measured, values, prior):
     return np.exp(logs)
 
 
-def fit(plans, keys):
-    """Changes the constants that `keys` name, as (table, key), where the cost code reads them."""
+def fit(plans, fitted, keys):
+    """Changes the constants that `keys` name, as (table, key), in `fitted`, where the plans' cost code reads them."""
     measured = np.concatenate([plan.cycles for plan in plans])
-    values = prior = np.array([fitted_cycles(table)[key] for table, key in keys])
+    values = prior = np.array([fitted[table][key] for table, key in keys])
     for _ in range(_ROUNDS):  # A prediction is linear only until another part of its stage sets the pace.
-        values = _solved(_predicted(plans), _slopes(plans, keys), measured, values, prior)
+        values = _solved(_predicted(plans), _slopes(plans, fitted, keys), measured, values, prior)
         for (table, key), value in zip(keys, values):
-            fitted_cycles(table)[key] = float(f"{value:.3g}")
-        values = np.array([fitted_cycles(table)[key] for table, key in keys])
+            fitted[table][key] = float(f"{value:.3g}")
+        values = np.array([fitted[table][key] for table, key in keys])
         for plan in plans:
             plan.settle()

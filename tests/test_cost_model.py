@@ -18,12 +18,13 @@ def test_the_stored_stages_replay_and_each_workload_is_predicted_within_15_perce
 
 
 def test_the_fit_restores_a_strayed_constant_and_leaves_one_without_data(monkeypatch):
-    plan, product = tilec.plan("demo:resnet8-int8", l1="64k"), fitted_cycles("product")
+    plan, fitted = tilec.plan("demo:resnet8-int8", l1="64k", engine="cluster"), fitted_cycles("siracusa")
+    product = fitted["product"]
     measured, true_step = Measured(plan.planned, [stage.cycles for stage in plan.stages]), product["packed_step"]
     monkeypatch.setitem(product, "packed_step", true_step * 1.5)
     monkeypatch.setitem(product, "float_packed_step", 50.0)
     measured.settle()
     assert measured.predicted().sum() > 1.2 * measured.cycles.sum()
-    fit([measured], [("product", "packed_step"), ("product", "float_packed_step")])
+    fit([measured], fitted, [("product", "packed_step"), ("product", "float_packed_step")])
     assert product["packed_step"] == pytest.approx(true_step, rel=0.01)
     assert product["float_packed_step"] == 50

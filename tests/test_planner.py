@@ -52,7 +52,7 @@ def every_tiling(group, target):
     reductions = [number for number, loop in enumerate(group.loops) if loop.reduces]
     parallel = range(len(group.loops) - len(reductions))
     found = []
-    for method in methods_of(ClusterEngine(target.cluster), group.root):
+    for method in methods_of(ClusterEngine(target), group.root):
         taken = np.broadcast_to(method.takes(sizes), sizes.shape[1])
         scorer = Scorer(group.run_by([method]), sizes[:, taken], target, 4)
         for order, double in product(permutations(parallel), (False, True)):

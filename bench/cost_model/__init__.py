@@ -1,1 +1,1 @@
-"""How `kernels/cluster/cycles.toml` is made: `measure` simulates the `workloads`, and `fit` fits to what it stored."""
+"""How each chip's kernel cycles are found: `measure` simulates the `workloads`, and `fit` fits to what it stored."""

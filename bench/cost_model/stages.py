@@ -1,4 +1,4 @@
-"""The measured stages, in `stages.jsonl`. A line holds one stage's decisions, as a plan file does, and its cycles.
+"""Each chip's measured stages. A line holds one stage's decisions, as a plan file does, and its cycles.
 
 The decisions are replayed, never made again, so the data outlive any change to the planner's search.
 """
@@ -13,21 +13,27 @@ from tilec.planner.decisions import Decision, decisions, replay
 from tilec.plans.flags import read_flags
 from tilec.readers.onnx.source import open_model
 
-DATA = Path(__file__).with_name("stages.jsonl")
+
+def _data(target):
+    return Path(__file__).with_name(f"stages_{target}.jsonl")
 
 
-def read_stages():
+def flags_of(target, name):
+    return {"target": target, "l1": WORKLOADS[name][1], "engine": "cluster"}
+
+
+def read_stages(target):
     """By workload."""
     stages = defaultdict(list)
-    for line in DATA.read_text().splitlines() if DATA.exists() else ():
+    for line in _data(target).read_text().splitlines() if _data(target).exists() else ():
         stage = json.loads(line)
         stages[stage.pop("workload")].append(stage)
     return dict(stages)
 
 
-def write_stages(stages):
+def write_stages(target, stages):
     lines = ({"workload": name, **stage} for name in WORKLOADS for stage in stages.get(name, ()))
-    DATA.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
+    _data(target).write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
 
 
 def stages_of(plan, cycles):
@@ -36,10 +42,10 @@ def stages_of(plan, cycles):
     return [{"cycles": count, **decision.model_dump(exclude_defaults=True)} for decision, count in pairs]
 
 
-def replayed(name, stages):
+def replayed(target, name, stages):
     """The plan that was measured. Raises ScheduleError if the model now becomes other layers."""
-    make_model, l1 = WORKLOADS[name]
-    request = read_flags({"l1": l1})
+    make_model, _ = WORKLOADS[name]
+    request = read_flags(flags_of(target, name))
     graph = model_graph(open_model(make_model()), request, {})
     made = [Decision(**{key: value for key, value in stage.items() if key != "cycles"}) for stage in stages]
     return replay(graph, made, request.settings, set())

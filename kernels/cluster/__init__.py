@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tilec.ir.engine import Declined, Method
 from tilec.ir.graph import Layer, Nest
-from tilec.ir.target import Cluster
+from tilec.ir.target import Target
 from tilec.kernels.cluster.map import Map
 from tilec.kernels.cluster.product import BlockedProduct
 from tilec.kernels.cluster.product.form import COLUMN_GROUP, Product, product_form
@@ -19,15 +19,15 @@ CLUSTER_HEADERS = BlockedProduct.headers
 class ClusterEngine:
     name = "cluster"
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, target: Target) -> None:
+        self._target = target
 
     def offers(self, layer: Layer) -> Sequence[Method | Declined]:
         if not isinstance(layer, Nest):
-            return [PlainLoops(layer, self._cluster)]
+            return [PlainLoops(layer, self._target)]
         if layer.term is None:
-            return [Map(layer, self._cluster)]
-        return [*self._tuned(layer), Reduce(layer, self._cluster)]
+            return [Map(layer, self._target)]
+        return [*self._tuned(layer), Reduce(layer, self._target)]
 
     def _tuned(self, layer: Nest) -> Iterator[Method | Declined]:
         nest = layer.spelled_out
@@ -39,9 +39,9 @@ class ClusterEngine:
         # Too few columns leave most of a product's block idle, so a window does better.
         narrow = isinstance(product, Product) and nest.loops[len(nest.outputs[0].accesses) - 1].extent < COLUMN_GROUP
         if isinstance(window, Window) and (narrow or not isinstance(product, Product)):
-            yield SlidingWindow(layer, self._cluster, window)
+            yield SlidingWindow(layer, self._target, window)
         elif isinstance(product, Product):
-            yield BlockedProduct(layer, self._cluster, product)
+            yield BlockedProduct(layer, self._target, product)
         elif isinstance(window, str):
             yield Declined(self.name, SlidingWindow.name, window)
         elif product:

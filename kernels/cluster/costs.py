@@ -2,8 +2,9 @@
 
 import tomllib
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import resources
+from importlib.resources.abc import Traversable
 from math import prod
 from typing import NamedTuple
 
@@ -16,12 +17,17 @@ from tilec.ir.graph import Nest, is_plain, parallel_loops, reduction_loops
 from tilec.kernels.cluster.instruction_counts import divider_cycles, expression_cycles
 from tilec.kernels.cluster.work_split import LONG_RUN, counted_loops, element_step, fixed_divisors
 
-_FITTED: dict[str, dict[str, float]] = tomllib.loads(resources.files(__package__).joinpath("cycles.toml").read_text())
-SHARED_CYCLES = _FITTED["shared"]
+Constants = dict[str, float]
+Fitted = dict[str, Constants]  # By kernel; those that all kernels use are under "shared".
 
 
-def fitted_cycles(method: str) -> dict[str, float]:
-    return _FITTED[method]
+def fitted_file(runtime: str) -> Traversable:
+    return resources.files(__package__).joinpath(f"cycles_{runtime}.toml")
+
+
+@cache
+def fitted_cycles(runtime: str) -> Fitted:
+    return tomllib.loads(fitted_file(runtime).read_text())
 
 
 def iterations(extents: Extents, loops: Sequence[int]) -> Array:
@@ -59,13 +65,13 @@ def _counts(nest: Nest, expr: Expr, loops: tuple[int, ...]) -> _Counts:
     return _Counts(expression_cycles(expr) - fixed - saved, checked, encodings, floats)
 
 
-def value_cycles(nest: Nest, expr: Expr, loops: Sequence[int]) -> float:
+def value_cycles(nest: Nest, expr: Expr, loops: Sequence[int], fitted: Fitted) -> float:
     """The cycles for `expr` and one more instruction, which stores or accumulates it."""
-    counts = _counts(nest, expr, tuple(loops))
+    counts, shared = _counts(nest, expr, tuple(loops)), fitted["shared"]
     return (
-        (counts.instructions + 1) * SHARED_CYCLES["float" if counts.is_float else "integer"]
-        + counts.checked_loads * SHARED_CYCLES["checked_load"]
-        + counts.encodings * SHARED_CYCLES["encoding"]
+        (counts.instructions + 1) * shared["float" if counts.is_float else "integer"]
+        + counts.checked_loads * shared["checked_load"]
+        + counts.encodings * shared["encoding"]
     )
 
 

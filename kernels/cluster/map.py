@@ -9,7 +9,7 @@ from tilec.ir.engine import Extents
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Nest, parallel_loops
 from tilec.ir.schedule import Call
-from tilec.kernels.cluster.costs import SHARED_CYCLES, busiest_share, fitted_cycles, inner_run, iterations, value_cycles
+from tilec.kernels.cluster.costs import busiest_share, inner_run, iterations, value_cycles
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.method import NestMethod
 from tilec.kernels.cluster.strip import Results
@@ -18,20 +18,18 @@ from tilec.kernels.cluster.writer import Writer, by_index_name, c_call, moved
 from tilec.kernels.engines import CFunction
 from tilec.kernels.site import Invocation, load
 
-_CYCLES = fitted_cycles("map")
-
 
 class Map(NestMethod):
     name = "map"
 
     def loop_cycles(self, extents: Extents) -> Array:
-        nest, cores = self.nest, self.cluster.cores
+        nest, cores, fitted, cycles = self.nest, self.cluster.cores, self.fitted, self.fitted[self.name]
         loops, inner = parallel_loops(nest), inner_run(nest, extents)
         outer = iterations(extents, loops) // inner
         share, runs = busiest_share(outer, inner, cores)
-        each = value_cycles(nest, nest.result, loops[-1:]) + _CYCLES["step"] / map_unrolling(nest)
-        opening = _CYCLES["call"] + (outer > 1) * SHARED_CYCLES["division"]
-        return np.asarray(opening + share * each + runs * _CYCLES["run"])
+        each = value_cycles(nest, nest.result, loops[-1:], fitted) + cycles["step"] / map_unrolling(nest)
+        opening = cycles["call"] + (outer > 1) * fitted["shared"]["division"]
+        return np.asarray(opening + share * each + runs * cycles["run"])
 
     def start_cycles(self) -> float:
         times = map_unrolling(self.nest)

@@ -13,15 +13,17 @@ from tilec.ir.expr import Expr
 from tilec.ir.graph import Layer, Nest, parallel_loops
 from tilec.ir.memories import Memory
 from tilec.ir.schedule import Call
-from tilec.ir.target import Cluster
-from tilec.kernels.cluster.costs import SHARED_CYCLES, fitted_cycles, iterations
+from tilec.ir.target import Target
+from tilec.kernels.cluster.costs import fitted_cycles, iterations
 from tilec.kernels.cluster.instruction_counts import divider_cycles
 from tilec.kernels.cluster.work_split import fixed_divisors
 from tilec.kernels.cluster.writer import Writer
 from tilec.kernels.engines import ChipMethod
 from tilec.kernels.site import Site
 
-_FITTED_INT8_RATE, _FITTED_FLOAT_RATE = 4, 1  # The peaks of the cores that `cycles.toml` was fitted to.
+# The peaks of one core, lowest and highest, that the fitted cycles stand for. Two cores share an FPU, and a target file
+# may state either a core's share of it or the rate of a core that has it alone.
+_FITTED_INT8_RATES, _FITTED_FLOAT_RATES = (4.0, 4.0), (0.5, 1.0)
 _LONGEST_COLD_COPY = 200  # Instructions.
 
 
@@ -30,9 +32,9 @@ class ClusterMethod(ChipMethod):
     reaches = frozenset({Memory.L1, Memory.L2, Memory.WEIGHTS})
     headers: ClassVar[tuple[Path, ...]] = (Path(__file__).with_name("tc_xpulp.h"),)
 
-    def __init__(self, plain: Layer, cluster: Cluster) -> None:
+    def __init__(self, plain: Layer, target: Target) -> None:
         super().__init__(plain)
-        self.cluster = cluster
+        self.cluster, self.fitted = target.cluster, fitted_cycles(target.runtime)
 
     def tile_multiples(self, loop: int) -> tuple[int, ...]:
         """What SIMD and the cores divide evenly."""
@@ -51,8 +53,8 @@ class ClusterMethod(ChipMethod):
 
 
 class NestMethod(ClusterMethod):
-    def __init__(self, plain: Nest, cluster: Cluster) -> None:
-        super().__init__(plain, cluster)
+    def __init__(self, plain: Nest, target: Target) -> None:
+        super().__init__(plain, target)
         self.nest = plain.spelled_out
 
     def kernel_cycles(self, extents: Extents) -> Array:
@@ -61,29 +63,33 @@ class NestMethod(ClusterMethod):
         divisions = iterations(extents, parallel_loops(nest)) * divider_cycles(nest.result, fixed_divisors(nest))
         if nest.term is not None:
             divisions = divisions + prod(extents) * divider_cycles(nest.term)
-            cycles = cycles + prod(extents) * (1 / self.peak_rate() - 1 / self._fitted_rate(nest.term))
+            rate = self._term_rate(nest.term)
+            cycles = cycles + prod(extents) / self.cluster.cores * (1 / rate - 1 / _nearest_fitted(rate, nest.term))
         return np.asarray(np.maximum(cycles, divisions))
 
     @abstractmethod
     def loop_cycles(self, extents: Extents) -> Array: ...
 
     def peak_rate(self) -> float:
-        term, cluster = self.nest.term, self.cluster
-        if term is None:
-            return super().peak_rate()
-        if term.op != "mul":
-            return self._fitted_rate(term)
-        return cluster.cores * (cluster.float_macs_per_cycle if is_float(term.dtype) else cluster.int8_macs_per_cycle)
+        term = self.nest.term
+        return super().peak_rate() if term is None else self.cluster.cores * self._term_rate(term)
 
-    def _fitted_rate(self, term: Expr) -> float:
-        return self.cluster.cores * (_FITTED_FLOAT_RATE if is_float(term.dtype) else _FITTED_INT8_RATE)
+    def _term_rate(self, term: Expr) -> float:
+        """Of one core. The target's figures are for products alone."""
+        stated = self.cluster.float_macs_per_cycle if is_float(term.dtype) else self.cluster.int8_macs_per_cycle
+        return stated if term.op == "mul" else _nearest_fitted(stated, term)
 
     def cold_cycles(self, copies: int, instructions: int) -> float:
         """For fetching a kernel that holds so many copies of an expression, and its arguments."""
         arguments = sum(1 + len(operand.loops) for operand in self.nest.inputs + self.nest.outputs)
         fetched = copies * min(instructions, _LONGEST_COLD_COPY)
-        own = fitted_cycles(self.name)["cold"]
-        return own + arguments * SHARED_CYCLES["cold_argument"] + SHARED_CYCLES["cold_instruction"] * fetched
+        own, shared = self.fitted[self.name]["cold"], self.fitted["shared"]
+        return own + arguments * shared["cold_argument"] + shared["cold_instruction"] * fetched
 
     def writer(self, call: Call) -> Writer:
         return Writer(Site(call, INT32))
+
+
+def _nearest_fitted(rate: float, term: Expr) -> float:
+    lowest, highest = _FITTED_FLOAT_RATES if is_float(term.dtype) else _FITTED_INT8_RATES
+    return min(max(rate, lowest), highest)

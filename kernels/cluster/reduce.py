@@ -10,15 +10,7 @@ from tilec.ir.engine import Extents
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Nest, input_value, is_plain, parallel_loops, reduction_loops
 from tilec.ir.schedule import Call
-from tilec.kernels.cluster.costs import (
-    SHARED_CYCLES,
-    busiest_share,
-    fitted_cycles,
-    inner_run,
-    iterations,
-    run_lengths,
-    value_cycles,
-)
+from tilec.kernels.cluster.costs import busiest_share, inner_run, iterations, run_lengths, value_cycles
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.method import NestMethod
 from tilec.kernels.cluster.strip import PartialTotals, Results, Strip, add_term, first_total, placed, wide_term
@@ -27,14 +19,12 @@ from tilec.kernels.cluster.writer import Index, Writer, by_index_name, c_call
 from tilec.kernels.engines import CFunction
 from tilec.kernels.site import Invocation
 
-_CYCLES = fitted_cycles("reduce")
-
 
 class Reduce(NestMethod):
     name = "reduce"
 
     def loop_cycles(self, extents: Extents) -> Array:
-        nest, cores = self.nest, self.cluster.cores
+        nest, cores, fitted, cycles = self.nest, self.cluster.cores, self.fitted, self.fitted[self.name]
         assert nest.term is not None
         parallel, reductions = parallel_loops(nest), reduction_loops(nest)
         lanes, inner = reduction_lanes(nest), inner_run(nest, extents)
@@ -43,11 +33,11 @@ class Reduce(NestMethod):
         terms, run = iterations(extents, reductions), run_lengths(nest, extents, reductions)[0]
         unrolling = reduction_unrolling(nest)
         fused = nest.term.op == "mul" and nest.reducer == "add"
-        term = value_cycles(nest, nest.term, reductions[-1:]) - fused + is_float(nest.term.dtype) / unrolling
-        step = (lanes if byte_maximum(nest) is None else 1) * term + _CYCLES["step"] / unrolling
-        block = terms * step + terms / run * lanes * _CYCLES["run"]
-        block = block + lanes * value_cycles(nest, nest.result, parallel) + _CYCLES["block"]
-        return np.asarray(blocks * block + _CYCLES["call"] + (outer > 1) * SHARED_CYCLES["division"])
+        term = value_cycles(nest, nest.term, reductions[-1:], fitted) - fused + is_float(nest.term.dtype) / unrolling
+        step = (lanes if byte_maximum(nest) is None else 1) * term + cycles["step"] / unrolling
+        block = terms * step + terms / run * lanes * cycles["run"]
+        block = block + lanes * value_cycles(nest, nest.result, parallel, fitted) + cycles["block"]
+        return np.asarray(blocks * block + cycles["call"] + (outer > 1) * fitted["shared"]["division"])
 
     def start_cycles(self) -> float:
         assert self.nest.term is not None

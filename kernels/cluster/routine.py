@@ -11,8 +11,8 @@ from tilec.ir.expr import Expr
 from tilec.ir.graph import Layer, Routine
 from tilec.ir.schedule import Call
 from tilec.ir.statements import Assign, Block, For, If, Require, Statement, While
-from tilec.ir.target import Cluster
-from tilec.kernels.cluster.costs import fitted_cycles
+from tilec.ir.target import Target
+from tilec.kernels.cluster.costs import Constants
 from tilec.kernels.cluster.function import c_function
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.method import ClusterMethod
@@ -20,27 +20,25 @@ from tilec.kernels.engines import CFunction
 from tilec.kernels.generic import routine_body
 from tilec.kernels.site import Invocation, Site
 
-_CYCLES = fitted_cycles("routine")
-
 
 class PlainLoops(ClusterMethod):
     name = "routine"
 
-    def __init__(self, plain: Routine, cluster: Cluster) -> None:
-        super().__init__(plain, cluster)
+    def __init__(self, plain: Routine, target: Target) -> None:
+        super().__init__(plain, target)
         self._routine = plain
 
     def kernel_cycles(self, extents: Extents) -> Array:
         """Only a rough estimate, as how often the body's loops run depends on the data."""
-        layer, cores = self._routine, self.cluster.cores
+        layer, cores, cycles = self._routine, self.cluster.cores, self.fitted[self.name]
         split = core_loop(layer, extents, cores)
         items = prod(np.where(split == loop, -(-extent // cores), extent) for loop, extent in enumerate(extents))
         axes = [zip(output.view.shape, output.accesses) for output in layer.outputs]
         length = max((extent for pairs in axes for extent, access in pairs if not access.terms), default=1)
-        return np.asarray(items * _block_cycles(layer.body, length) + _CYCLES["call"])
+        return np.asarray(items * _block_cycles(layer.body, length, cycles) + cycles["call"])
 
     def start_cycles(self) -> float:
-        return _CYCLES["cold"]
+        return self.fitted[self.name]["cold"]
 
     def code(self, call: Call) -> Invocation[CFunction]:
         site = Site(call, INT32)
@@ -48,30 +46,31 @@ class PlainLoops(ClusterMethod):
         return Invocation(c_function(self.name, site.kernel(routine_body(site, split))), site.arguments)
 
 
-def _block_cycles(block: Block, length: int) -> float:
+def _block_cycles(block: Block, length: int, cycles: Constants) -> float:
     """`length` is the longest axis of one item's outputs. It stands in for the bounds that only the data give."""
-    return sum(_statement_cycles(statement, length) for statement in block)
+    return sum(_statement_cycles(statement, length, cycles) for statement in block)
 
 
-def _statement_cycles(statement: Statement, length: int) -> float:
+def _statement_cycles(statement: Statement, length: int, cycles: Constants) -> float:
     match statement:
         case Assign(target, value):
-            return _value_cycles(target) + _value_cycles(value)
+            return _value_cycles(target, cycles) + _value_cycles(value, cycles)
         case Require(condition):
-            return _value_cycles(condition)
+            return _value_cycles(condition, cycles)
         case If(condition, body, otherwise):  # Each side is taken half of the time.
-            sides = _block_cycles(body, length) + _block_cycles(otherwise, length)
-            return _value_cycles(condition) + _CYCLES["branch"] + sides / 2
+            sides = _block_cycles(body, length, cycles) + _block_cycles(otherwise, length, cycles)
+            return _value_cycles(condition, cycles) + cycles["branch"] + sides / 2
         case While(condition, body):  # Most walk down a heap or a tree.
-            return log2(length + 1) * _CYCLES["depth"] * (_value_cycles(condition) + _block_cycles(body, length))
+            turn = _value_cycles(condition, cycles) + _block_cycles(body, length, cycles)
+            return log2(length + 1) * cycles["depth"] * turn
         case For(_, start, stop, step, body):
             known = start.is_constant and stop.is_constant and step.is_constant
             rounds = len(range(start.value, stop.value, step.value)) if known else length / 2
-            return rounds * (_CYCLES["branch"] + _block_cycles(body, length))
+            return rounds * (cycles["branch"] + _block_cycles(body, length, cycles))
 
 
-def _value_cycles(expr: Expr) -> float:
-    return expression_cycles(expr) * _CYCLES["instruction"] + len(expr.find("element")) * _CYCLES["element"]
+def _value_cycles(expr: Expr, cycles: Constants) -> float:
+    return expression_cycles(expr) * cycles["instruction"] + len(expr.find("element")) * cycles["element"]
 
 
 def core_loop(layer: Layer, extents: Sequence[Array | int], cores: int) -> Array:

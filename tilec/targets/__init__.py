@@ -45,7 +45,7 @@ def engines_of(target: Target) -> tuple[Engine, ...]:
         raise TilecError(
             f"the target {target.name}: engines.{name} is not a known engine; use {', '.join([*makers, 'cluster'])}"
         )
-    return *(makers[name](table) for name, table in tables.items()), ClusterEngine(target.cluster)
+    return *(makers[name](table) for name, table in tables.items()), ClusterEngine(target)
 
 
 def _with_small_keys(table: dict[str, Any], file: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from tilec.ir.engine import Extents, TileRule
 from tilec.ir.errors import ScheduleError
 from tilec.ir.graph import Nest
 from tilec.ir.schedule import Call
-from tilec.ir.target import Cluster
+from tilec.ir.target import Target
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.method import NestMethod
 from tilec.kernels.cluster.product.code import ProductKernel
@@ -24,8 +24,8 @@ class BlockedProduct(NestMethod):
     name = "product"
     headers = (*NestMethod.headers, Path(__file__).with_name("tc_products.h"))
 
-    def __init__(self, plain: Nest, cluster: Cluster, form: Product) -> None:
-        super().__init__(plain, cluster)
+    def __init__(self, plain: Nest, target: Target, form: Product) -> None:
+        super().__init__(plain, target)
         self._form = form
 
     def tile_rules(self, extents: Extents) -> Iterator[TileRule]:
@@ -41,7 +41,7 @@ class BlockedProduct(NestMethod):
         return self._form.scratch_bytes(extents, self.cluster.cores)
 
     def loop_cycles(self, extents: Extents) -> Array:
-        return product_cycles(self.nest, self._form, extents, self.cluster.cores)
+        return product_cycles(self.nest, self._form, extents, self.cluster.cores, self.fitted)
 
     def start_cycles(self) -> float:
         instructions = expression_cycles(self.nest.result)

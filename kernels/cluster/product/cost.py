@@ -7,43 +7,40 @@ import numpy as np
 from tilec.ir.dtypes import Array
 from tilec.ir.engine import Extents
 from tilec.ir.graph import Nest, padded_axes
-from tilec.kernels.cluster.costs import busiest_share, fitted_cycles, iterations, splits_reduction, value_cycles
+from tilec.kernels.cluster.costs import Fitted, busiest_share, iterations, splits_reduction, value_cycles
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.product.form import CHUNK_COLUMNS, COLUMN_GROUP, Product
 from tilec.kernels.cluster.work_split import MAX_UNROLLED_CYCLES, element_step
 
-_CYCLES = fitted_cycles("product")
 
-
-def product_cycles(nest: Nest, form: Product, extents: Extents, cores: int) -> Array:
+def product_cycles(nest: Nest, form: Product, extents: Extents, cores: int, fitted: Fitted) -> Array:
+    cycles = fitted["product"]
     lanes, run, depth = form.lanes, extents[form.reductions[-1]], iterations(extents, form.reductions)
     blocks = iterations(extents, form.batch) * -(-iterations(extents, form.rows) // lanes)
     per_block = -(-extents[form.column] // COLUMN_GROUP)
     groups, runs = busiest_share(blocks, per_block, cores)
     words, gathers = -(-depth * form.itemsize // 4), form.gathers(run)
     kind, packed = "" if form.itemsize == 1 else "float_", form.packs(extents)
-    step = np.where(packed, _CYCLES[f"{kind}packed_step"], _CYCLES[f"{kind}{'block' if lanes > 1 else 'vector'}_step"])
-    step = step + (nest.inputs[form.weights].dtype.itemsize < form.itemsize) * _CYCLES["converted_step"]
+    step = np.where(packed, cycles[f"{kind}packed_step"], cycles[f"{kind}{'block' if lanes > 1 else 'vector'}_step"])
+    step = step + (nest.inputs[form.weights].dtype.itemsize < form.itemsize) * cycles["converted_step"]
     edges, joined = _edge_share(nest, form), _joined_run(nest, form, extents)
     pieces = edges * depth / run + (1 - edges) * depth / joined
     if element_step(nest.inputs[form.data], form.reductions[-1]) == 1:
-        copying = (1 - edges) * words * _CYCLES["gathered_word"] + edges * (
-            depth * _CYCLES["gathered_item"] + 2 * words
-        )
+        copying = (1 - edges) * words * cycles["gathered_word"] + edges * (depth * cycles["gathered_item"] + 2 * words)
     else:
-        copying = depth * _CYCLES["gathered_item"]
-    gathering = lanes * (copying + (depth / joined + 1 + 2 * edges) * _CYCLES["gathered_piece"])
-    listing = pieces * _CYCLES["listed_piece"] * lanes / 4
-    per_lane = value_cycles(nest, nest.result, form.rows) + 1 + 3 * splits_reduction(nest, extents)
+        copying = depth * cycles["gathered_item"]
+    gathering = lanes * (copying + (depth / joined + 1 + 2 * edges) * cycles["gathered_piece"])
+    listing = pieces * cycles["listed_piece"] * lanes / 4
+    per_lane = value_cycles(nest, nest.result, form.rows, fitted) + 1 + 3 * splits_reduction(nest, extents)
     rolled = expression_cycles(nest.result) > MAX_UNROLLED_CYCLES
-    column = lanes * (per_lane + rolled * _CYCLES["rolled_column"]) + _CYCLES["column"]
-    group = words * step + np.where(gathers, 1, pieces) * _CYCLES[f"{kind}piece"]
-    group = group + _CYCLES[f"{kind}group" if lanes > 1 else "vector_group"]
+    column = lanes * (per_lane + rolled * cycles["rolled_column"]) + cycles["column"]
+    group = words * step + np.where(gathers, 1, pieces) * cycles[f"{kind}piece"]
+    group = group + cycles[f"{kind}group" if lanes > 1 else "vector_group"]
     group = group + column * extents[form.column] / per_block
     chunks = np.maximum(runs, groups * COLUMN_GROUP / CHUNK_COLUMNS)
-    each_run = np.where(gathers, gathering, listing) + _CYCLES["row_block"] * (lanes > 1)
-    each_run = each_run + form.padded * _CYCLES["padded_block"]
-    return np.asarray(groups * group + chunks * _CYCLES["chunk"] + runs * each_run + _CYCLES["call"])
+    each_run = np.where(gathers, gathering, listing) + cycles["row_block"] * (lanes > 1)
+    each_run = each_run + form.padded * cycles["padded_block"]
+    return np.asarray(groups * group + chunks * cycles["chunk"] + runs * each_run + cycles["call"])
 
 
 def _joined_run(nest: Nest, form: Product, extents: Extents) -> Array:

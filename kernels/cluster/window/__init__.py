@@ -6,7 +6,7 @@ from tilec.ir.dtypes import Array
 from tilec.ir.engine import Extents, TileRule
 from tilec.ir.graph import Nest
 from tilec.ir.schedule import Call
-from tilec.ir.target import Cluster
+from tilec.ir.target import Target
 from tilec.kernels.cluster.costs import splits_reduction
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.method import NestMethod
@@ -20,15 +20,15 @@ from tilec.kernels.site import Invocation
 class SlidingWindow(NestMethod):
     name = "window"
 
-    def __init__(self, plain: Nest, cluster: Cluster, form: Window) -> None:
-        super().__init__(plain, cluster)
+    def __init__(self, plain: Nest, target: Target, form: Window) -> None:
+        super().__init__(plain, target)
         self._form = form
 
     def tile_rules(self, extents: Extents) -> Iterator[TileRule]:
         yield TileRule(~splits_reduction(self.nest, extents), "its tiles split the window")
 
     def loop_cycles(self, extents: Extents) -> Array:
-        return window_cycles(self.nest, self._form, extents, self.cluster.cores)
+        return window_cycles(self.nest, self._form, extents, self.cluster.cores, self.fitted)
 
     def start_cycles(self) -> float:
         return self.cold_cycles(self._form.lines, expression_cycles(self.nest.result))
