@@ -1,7 +1,7 @@
 # make demo       installs tilec into .venv, then plans and runs a built-in model
 # make test       also installs the test tools, then lints, type-checks and tests
 # make quick      the tests that take two minutes together
-# make simulated  the tests that need GVSoC, on PATH or in GVSOC
+# make simulated  the tests that need GVSoC: Siracusa's on PATH or in GVSOC, GAP9's in GVSOC_GAP9
 # make lowest     plans, runs and emits a built-in model on the oldest libraries that pyproject.toml allows
 PYTHON ?= python3
 BIN := .venv/bin
@@ -21,7 +21,8 @@ quick: .venv/installed-dev
 	$(BIN)/pytest -n auto --dist worksteal -m quick
 
 simulated: .venv/installed-dev
-	@command -v $(GVSOC) > /dev/null || { echo "$(GVSOC) was not found; see docs/firmware.md" >&2; exit 1; }
+	@command -v $(GVSOC) > /dev/null || command -v "$(GVSOC_GAP9)" > /dev/null || \
+	  { echo "neither $(GVSOC) nor GVSOC_GAP9 was found; see docs/firmware.md" >&2; exit 1; }
 	GVSOC=$(GVSOC) $(BIN)/pytest -n auto --dist worksteal -m simulated
 
 lint: .venv/installed-dev

@@ -1,17 +1,20 @@
-"""One checked inference on GVSoC's Siracusa."""
+"""One checked inference on the GVSoC of a plan's chip."""
 
-import os
 import shutil
 import tempfile
 
-from harness.runs import check_plan_as_c
+from harness.runs import SIMULATOR_VARIABLES, check_plan_as_c, simulator
 
-SIMULATOR = "GVSoC's Siracusa: 8 cores, cold instruction caches"
+SIMULATORS = {
+    "siracusa": "GVSoC's Siracusa: 8 cores, cold instruction caches",
+    "gap9": "GVSoC's GAP9: 8 cores, cold instruction caches",
+}
+SIMULATOR = SIMULATORS["siracusa"]
 
 
-def require_simulator(parser):
-    if not shutil.which(os.environ.get("GVSOC", "gvsoc")):
-        parser.error("this needs gvsoc, on PATH or in GVSOC")
+def require_simulator(parser, target="siracusa"):
+    if not shutil.which(simulator(target)):
+        parser.error(f"this needs a GVSoC that simulates {target}; name it in {SIMULATOR_VARIABLES[target]}")
 
 
 def simulate(plan, expected, atol, *options):

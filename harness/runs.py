@@ -1,5 +1,6 @@
 """Runs a model through the whole product, and checks that planned and counted traffic agree on the way."""
 
+import os
 import re
 import subprocess
 
@@ -8,6 +9,15 @@ import numpy as np
 import tilec
 
 TRAFFIC = ("dma_bytes", "dma_commands", "l3_traffic_bytes")
+SIMULATOR_VARIABLES = {"siracusa": "GVSOC", "gap9": "GVSOC_GAP9"}
+
+
+def simulator(target):
+    """The program that `make run PLATFORM=gvsoc` finds in the environment.
+
+    For GAP9 make would fall back on GVSOC, but a GVSoC built for Siracusa lacks that chip, so here it must be named.
+    """
+    return os.environ.get(SIMULATOR_VARIABLES[target], "gvsoc" if target == "siracusa" else "$GVSOC_GAP9")
 
 
 def _check_traffic(plan, counted):

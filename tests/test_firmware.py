@@ -14,17 +14,9 @@ import tilec
 from harness.runs import check_plan_as_c, make_run
 from tests.calls import Call, Fixed, floats, integers, model_of, parsed
 from tests.cases import parameters
-from tests.test_runtime import RISCV_CC, TOOLS, require
+from tests.test_runtime import CLANG, MACHINES, RISCV_CC, TARGETS, require, require_platform
 from tilec.readers.onnx.demo import demo_model
 from tilec.targets import target_text
-
-PLATFORMS = ("host", "qemu", "gvsoc", "pmsis")
-
-
-def require_platform(platform):
-    require("make", *TOOLS[platform])
-    if platform == "pmsis" and "PULP_SDK_HOME" not in os.environ:
-        pytest.skip("pulp-sdk's configs/siracusa.sh has not been sourced")
 
 
 def small_conv(rows=12, **flags):
@@ -38,10 +30,10 @@ def output_of(done):
     return done.stdout
 
 
-@pytest.mark.parametrize("platform", PLATFORMS)
-def test_one_wrong_expected_value_fails(platform, tmp_path):
-    require_platform(platform)
-    plan = small_conv(l1="2k")
+@pytest.mark.parametrize(("platform", "target"), MACHINES)
+def test_one_wrong_expected_value_fails(platform, target, tmp_path):
+    require_platform(platform, target)
+    plan = small_conv(l1="2k", target=target)
     ((name, expected),) = plan.run().items()
     expected.flat[-1] += 1
     done = make_run(plan.emit(tmp_path, expect={name: expected}), platform)
@@ -49,10 +41,10 @@ def test_one_wrong_expected_value_fails(platform, tmp_path):
     assert "FAIL: 1 values differ" in done.stdout
 
 
-@pytest.mark.parametrize("platform", ["qemu", "gvsoc", "pmsis"])
-def test_a_whole_network_runs_twice_with_the_same_result(platform, tmp_path):
-    require_platform(platform)
-    check_plan_as_c(tilec.plan(demo_model("kws"), l1="16k"), None, tmp_path, 0, platform)
+@pytest.mark.parametrize(("platform", "target"), [machine for machine in MACHINES if "host" not in machine])
+def test_a_whole_network_runs_twice_with_the_same_result(platform, target, tmp_path):
+    require_platform(platform, target)
+    check_plan_as_c(tilec.plan(demo_model("kws"), target=target, l1="16k"), None, tmp_path, 0, platform)
 
 
 @pytest.mark.parametrize("platform", ["gvsoc", "pmsis"])
@@ -64,11 +56,11 @@ def test_weights_stream_from_l3(platform, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("platform", ["qemu", "gvsoc"])
-def test_a_sample_that_would_crowd_l2_goes_to_l3(platform, tmp_path):
-    require_platform(platform)
+@pytest.mark.parametrize(("platform", "target"), [("qemu", "siracusa"), ("gvsoc", "siracusa"), ("gvsoc", "gap9")])
+def test_a_sample_that_would_crowd_l2_goes_to_a_file(platform, target, tmp_path):
+    require_platform(platform, target)
     model, inputs = model_of([Call("ReduceMax", integers(3, 100_000, high=2**31, dtype=np.int32), [1])])
-    check_plan_as_c(tilec.plan(model, inputs=inputs), None, tmp_path, 0, platform, "CFLAGS=-DRUNS=1")
+    check_plan_as_c(tilec.plan(model, inputs=inputs, target=target), None, tmp_path, 0, platform, "CFLAGS=-DRUNS=1")
     assert (tmp_path / "sample.bin").exists()
 
 
@@ -80,14 +72,16 @@ def test_the_folder_may_have_any_name(platform, tmp_path):
     check_plan_as_c(plan, None, tmp_path / "Zoë's réseau (2)", 0, platform)
 
 
-def test_the_simulator_is_given_no_path_that_it_could_garble(tmp_path):
-    require("make", RISCV_CC)
-    folder, stand_in = small_conv().emit(tmp_path / "mon réseau"), tmp_path / "simulator"
+@pytest.mark.parametrize(("target", "variable"), [("siracusa", "GVSOC"), ("gap9", "GVSOC"), ("gap9", "GVSOC_GAP9")])
+def test_gvsoc_is_given_no_path_that_it_could_garble(target, variable, tmp_path, monkeypatch):
+    require("make", RISCV_CC, CLANG)
+    monkeypatch.delenv("GVSOC_GAP9", raising=False)
+    folder, stand_in = small_conv(target=target).emit(tmp_path / "mon réseau"), tmp_path / "simulator"
     stand_in.write_text('#!/bin/sh\necho "$@" && test -f "${3#--binary=}"\n')
     stand_in.chmod(0o755)
     for path in (stand_in, "../simulator"):
-        printed = output_of(make_run(folder, "gvsoc", f"GVSOC={path}"))
-        assert printed == "--target=siracusa --work-dir=. --binary=network.elf run\n"
+        printed = output_of(make_run(folder, "gvsoc", f"{variable}={path}"))
+        assert printed == f"--target={target} --work-dir=. --binary=network.elf run\n"
 
 
 def test_a_sample_that_fits_nowhere_is_refused_with_a_target_that_holds_it(tmp_path):
@@ -122,9 +116,12 @@ def test_gap9_network_compiles_against_the_gap_sdk_headers(tmp_path):
     output_of(subprocess.run(command, cwd=tmp_path, capture_output=True, text=True))
 
 
-def test_gap9_network_runs_under_qemu(tmp_path):
-    require_platform("qemu")
-    check_plan_as_c(small_conv(target="gap9", l1="2k"), None, tmp_path, 0, "qemu")
+def test_gap9_on_bare_metal_refuses_a_plan_that_needs_l3(tmp_path):
+    require("make", RISCV_CC, CLANG)
+    model, inputs = model_of([Call("MatMul", floats(4, 96), Fixed(floats(96, 64)))])
+    done = make_run(tilec.plan(model, inputs=inputs, target="gap9", l1="4k", l2="12k").emit(tmp_path), "gvsoc")
+    assert done.returncode != 0
+    assert "bytes in L3, which the simulated GAP9 lacks" in done.stderr
 
 
 TWO_NETWORKS = r"""
@@ -153,13 +150,13 @@ int main(void) {
 """
 
 
-@pytest.mark.parametrize("platform", PLATFORMS)
-def test_two_networks_link_and_one_carries_its_state(platform, tmp_path):
-    require_platform(platform)
+@pytest.mark.parametrize(("platform", "target"), MACHINES)
+def test_two_networks_link_and_one_carries_its_state(platform, target, tmp_path):
+    require_platform(platform, target)
     summer = parsed("g (int32[3] x, int32[3] state) => (int32[3] sum) { sum = Add(x, state) }")
     doubler = parsed("g (int32[3] x) => (int32[3] y) { y = Add(x, x) }")
-    folder = tilec.plan(summer, carry={"sum": "state"}).emit(tmp_path / "summer", name="summer")
-    for file in tilec.plan(doubler).emit(tmp_path / "doubler", name="doubler").glob("doubler_*"):
+    folder = tilec.plan(summer, target=target, carry={"sum": "state"}).emit(tmp_path / "summer", name="summer")
+    for file in tilec.plan(doubler, target=target).emit(tmp_path / "doubler", name="doubler").glob("doubler_*"):
         shutil.copy(file, folder)
     (folder / "main.c").write_text(TWO_NETWORKS)
     printed = output_of(make_run(folder, platform, "MORE_NETWORKS=doubler"))
@@ -224,16 +221,17 @@ def test_the_largest_frames_fit_the_default_stack(tmp_path):
 
 @pytest.mark.parametrize("l1", ["64k", "16k", "8k"])
 @pytest.mark.parametrize("name", ["kws", "resnet8"])
-def test_predicted_cycles_are_within_15_percent_of_simulated_ones(name, l1, tmp_path):
-    require_platform("gvsoc")
-    plan = tilec.plan(demo_model(name), l1=l1)
+@pytest.mark.parametrize("target", TARGETS)
+def test_predicted_cycles_are_within_15_percent_of_simulated_ones(target, name, l1, tmp_path):
+    require_platform("gvsoc", target)
+    plan = tilec.plan(demo_model(name), target=target, l1=l1, engine="cluster")
     simulated = check_plan_as_c(plan, None, tmp_path, 0, "gvsoc")["cycles"]
     assert plan.summary()["cycles"] == pytest.approx(simulated, rel=0.15)
 
 
-@pytest.mark.parametrize("platform", ["qemu", "gvsoc"])
+@pytest.mark.parametrize(("platform", "target"), [("qemu", "siracusa"), ("gvsoc", "siracusa"), ("gvsoc", "gap9")])
 @pytest.mark.parametrize("case", parameters("pulp", lambda name: name.startswith("Models-MLPerf")))
-def test_mlperf_cases_give_their_stored_outputs(case, platform, tmp_path):
-    require_platform(platform)
-    plan = tilec.plan(case.model, inputs=case.inputs, input_type=case.input_types, l1=64000)
+def test_mlperf_cases_give_their_stored_outputs(case, platform, target, tmp_path):
+    require_platform(platform, target)
+    plan = tilec.plan(case.model, inputs=case.inputs, input_type=case.input_types, target=target, l1=64000)
     check_plan_as_c(plan, case.outputs, tmp_path, case.atol, platform)

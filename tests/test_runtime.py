@@ -9,13 +9,18 @@ from pathlib import Path
 import pytest
 
 import tilec
+from harness.runs import simulator
 from tilec.kernels.cluster import CLUSTER_HEADERS
 
 RUNTIME = Path(tilec.__file__).parent / "emit" / "runtime"
 PROGRAMS = Path(__file__).parent / "runtime"
 RISCV_CC = os.environ.get("RISCV_CC", "riscv64-unknown-elf-gcc")
-GVSOC = os.environ.get("GVSOC", "gvsoc")
+CLANG = "clang-19"
+GVSOC = simulator("siracusa")
 TOOLS = {"host": ["cc"], "qemu": [RISCV_CC, "qemu-system-riscv32"], "gvsoc": [RISCV_CC, GVSOC], "pmsis": ["gvsoc"]}
+TARGETS = ("siracusa", "gap9")
+# Each platform with Siracusa, and the one that is another machine with GAP9.
+MACHINES = [*((platform, "siracusa") for platform in TOOLS), ("gvsoc", "gap9")]
 CONFIG = {
     "CORES": 8,
     "DMA_MAX_BYTES": 65535,
@@ -31,6 +36,14 @@ def require(*tools):
     for tool in tools:
         if not shutil.which(tool):
             pytest.skip(f"{tool} is not installed")
+
+
+def require_platform(platform, target="siracusa"):
+    require(
+        "make", *([RISCV_CC, CLANG, simulator(target)] if (platform, target) == ("gvsoc", "gap9") else TOOLS[platform])
+    )
+    if platform == "pmsis" and "PULP_SDK_HOME" not in os.environ:
+        pytest.skip("pulp-sdk's configs/siracusa.sh has not been sourced")
 
 
 def write_project(folder, program, *, target="siracusa", images="", **config):
@@ -50,10 +63,8 @@ def make(folder, *arguments, env=None):
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
 
 
-def run(folder, platform, *arguments):
-    require("make", *TOOLS[platform])
-    if platform == "pmsis" and "PULP_SDK_HOME" not in os.environ:
-        pytest.skip("pulp-sdk's configs/siracusa.sh has not been sourced")
+def run(folder, platform, *arguments, target="siracusa"):
+    require_platform(platform, target)
     return make(folder, "run", f"PLATFORM={platform}", *arguments)
 
 
@@ -63,11 +74,11 @@ def lines_of_success(result):
 
 
 @pytest.mark.parametrize("cores", [8, 3, 1])
-@pytest.mark.parametrize("platform", TOOLS)
-def test_double_buffered_pipeline_is_exact_and_counted(tmp_path, platform, cores):
-    write_project(tmp_path, "pipeline.c", CORES=cores, L3_SIZE=0)
+@pytest.mark.parametrize(("platform", "target"), MACHINES)
+def test_double_buffered_pipeline_is_exact_and_counted(tmp_path, platform, target, cores):
+    write_project(tmp_path, "pipeline.c", target=target, CORES=cores, L3_SIZE=0)
     counted = f"dma_bytes {2 * 64 * 25 + 3000 + 8 + 208} dma_commands {2 * 8 + 3000 + 4 + 1}"
-    assert lines_of_success(run(tmp_path, platform))[-3:] == [counted, counted, "errors 0"]
+    assert lines_of_success(run(tmp_path, platform, target=target))[-3:] == [counted, counted, "errors 0"]
 
 
 @pytest.mark.parametrize("platform", TOOLS)
@@ -166,7 +177,11 @@ def test_sanitizers_can_be_switched_off(faults):
         ("siracusa", "PLATFORM=gvsoc FLOAT=double", [], "Use f or zfinx"),
         ("siracusa", "PLATFORM=pmsis", [], "configs/siracusa.sh"),
         ("gap9", "PLATFORM=pmsis", [], "the GAP SDK was not found"),
-        ("gap9", "PLATFORM=gvsoc", [], "Siracusa only"),
+        ("gap9", "PLATFORM=gvsoc GVSOC=absent-gvsoc", [RISCV_CC, CLANG], "on PATH or set GVSOC_GAP9"),
+        ("gap9", "PLATFORM=gvsoc FLOAT=f", [], "GAP9 has no float registers"),
+        ("gap9", "PLATFORM=gvsoc RISCV_CC=absent-cc", [], "clang-19) or set RISCV_CC"),
+        ("gap9", "PLATFORM=gvsoc RISCV_CC=true", [], "true cannot use the FPU with FLOAT=zfinx"),
+        ("gap9", "PLATFORM=qemu RISCV_CC=clang-19 RISCV_GCC=absent-gcc", [CLANG], "clang needs its libraries"),
     ],
 )
 def test_make_says_how_to_get_what_is_missing(tmp_path, target, arguments, tools, advice):

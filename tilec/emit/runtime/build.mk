@@ -1,8 +1,8 @@
 # Compiles SOURCES and RUNTIME_SOURCES into PROGRAM with COMPILER.
 PROGRAM := $(BUILD)/network.elf
-OBJECTS := $(patsubst %,$(BUILD)/%.o,$(SOURCES) $(addprefix $(RUNTIME)/,$(RUNTIME_SOURCES)))
+OBJECTS := $(patsubst %,$(BUILD)/%.o,$(SOURCES) $(RUNTIME_SOURCES))
 COMPILE := $(COMPILER) -std=c99 $(TC_CFLAGS) $(CFLAGS)
-LINK_FLAGS := $(TC_LDFLAGS) $(LDFLAGS) -lm
+LINK_FLAGS := $(TC_LDFLAGS) $(LDFLAGS) -lm $(TC_LIBRARIES)
 
 all: $(PROGRAM) $(IMAGES)
 

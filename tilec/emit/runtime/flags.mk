@@ -2,6 +2,9 @@
 RUNTIME := $(patsubst %/,%,$(dir $(lastword $(MAKEFILE_LIST))))
 BUILD := build/$(PLATFORM)
 
+include $(RUNTIME)/sources.mk
+RUNTIME_SOURCES := $(sort $(wildcard $(addprefix $(RUNTIME)/,$(TC_SOURCES_$(PLATFORM)))))
+
 TC_CFLAGS := -Wall -Wextra -Werror -O2 -fomit-frame-pointer -fno-math-errno -ffp-contract=off -fwrapv -fno-strict-aliasing -I. -I$(RUNTIME)
 TC_CFLAGS += $(if $(STACK_BYTES),-DTC_STACK_BYTES=$(STACK_BYTES)) $(if $(filter 1,$(PROFILE)),-DTC_PROFILE)
 

@@ -1,24 +1,34 @@
-# Bare-metal Siracusa on the GVSoC simulator. GVSOC_FLAGS passes options to it.
+# Bare metal on the GVSoC simulator. GVSOC_FLAGS passes options to it.
 include $(dir $(lastword $(MAKEFILE_LIST)))flags.mk
-include $(RUNTIME)/riscv.mk
-
-ifneq ($(TARGET),siracusa)
-$(error PLATFORM=gvsoc is Siracusa only. For $(TARGET), use PLATFORM=pmsis, qemu or host)
-endif
 
 GVSOC ?= gvsoc
-GVSOC_ADVICE := Build gvsoc/gvsoc from GitHub with TARGETS=siracusa, then put install/bin on PATH or set GVSOC
-RUNTIME_SOURCES := tc_gvsoc_start.S tc_gvsoc.c tc_gvsoc_l3.c
-LINKER_SCRIPT := $(RUNTIME)/siracusa.ld
+GVSOC_GAP9 ?= $(GVSOC)
+ifeq ($(TARGET),gap9)
+SIMULATOR := $(GVSOC_GAP9)
+SIMULATOR_ADVICE := Put a GVSoC that has the gap9 target on PATH or set GVSOC_GAP9
+L2_BYTES := 1600K
+FLOAT ?= zfinx
+ifeq ($(FLOAT),f)
+$(error GAP9 has no float registers, so FLOAT=f would crash. Leave FLOAT out)
+endif
+else
+SIMULATOR := $(GVSOC)
+SIMULATOR_ADVICE := Build gvsoc/gvsoc from GitHub with TARGETS=siracusa, then put install/bin on PATH or set GVSOC
+L2_BYTES := 2M
+endif
+
+include $(RUNTIME)/riscv.mk
+
+LINKER_SCRIPT := $(RUNTIME)/gvsoc.ld
 TC_CFLAGS += -DTC_PLATFORM_GVSOC
-TC_LDFLAGS += -nostartfiles -T$(LINKER_SCRIPT)
+TC_LDFLAGS += $(if $(CLANG_TARGET),,-nostartfiles) -Wl,--defsym=__l2_bytes=$(L2_BYTES) -T$(LINKER_SCRIPT)
 
 include $(RUNTIME)/build.mk
 
 # The simulator opens files in its working directory. It garbles an accent or a space in a path, so it is started
-# there, and never sees this folder's name. A relative GVSOC still counts from here.
-FROM_HERE = $(if $(findstring /,$(filter-out /% ~%,$(firstword $(GVSOC)))),"$$OLDPWD"/)
+# there, and never sees this folder's name. A relative path to it still counts from here.
+FROM_HERE = $(if $(findstring /,$(filter-out /% ~%,$(firstword $(SIMULATOR)))),"$$OLDPWD"/)
 run: all
-	$(call require,$(GVSOC),$(GVSOC_ADVICE))
+	$(call require,$(SIMULATOR),$(SIMULATOR_ADVICE))
 	@$(if $(strip $(IMAGES)),cp $(IMAGES) $(BUILD))
-	@cd ./$(BUILD) && $(FROM_HERE)$(GVSOC) --target=siracusa --work-dir=. --binary=$(notdir $(PROGRAM)) $(GVSOC_FLAGS) run
+	@cd ./$(BUILD) && $(FROM_HERE)$(SIMULATOR) --target=$(TARGET) --work-dir=. --binary=$(notdir $(PROGRAM)) $(GVSOC_FLAGS) run

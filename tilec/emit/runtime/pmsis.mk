@@ -15,7 +15,7 @@ clean:
 else
 
 APP := network
-APP_SRCS := $(SOURCES) $(RUNTIME)/tc_pmsis.c $(RUNTIME)/tc_pmsis_l3.c
+APP_SRCS := $(SOURCES) $(RUNTIME_SOURCES)
 APP_CFLAGS += -O2
 APP_LDFLAGS += $(LDFLAGS) -lm
 READFS_FILES := $(abspath $(IMAGES))

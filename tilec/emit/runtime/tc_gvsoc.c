@@ -1,14 +1,13 @@
-/* Bare-metal Siracusa: console, exit, L1 and the cluster's life. It sets no clocks or power, as GVSoC needs none. */
+/* Bare metal: console, exit, L1 and the cluster's life. It sets no clocks or power, as GVSoC needs none. */
 #include <stdio.h>
 #include <unistd.h>
 
 #include "tc_runtime.h"
 
-#define CONSOLE 0x1A10F000
 #define EXIT_STATUS TC_REGISTER(0x1A1040A0)
-#define CONTROLLER_UNMASK TC_REGISTER(0x1A109804)
-#define CONTROLLER_RAISE TC_REGISTER(0x1A109810)
-#define CONTROLLER_CLEAR TC_REGISTER(0x1A109814)
+#define CONTROLLER_UNMASK TC_REGISTER(TC_CONTROLLER_INTERRUPT_UNIT + 0x04)
+#define CONTROLLER_RAISE TC_REGISTER(TC_CONTROLLER_INTERRUPT_UNIT + 0x10)
+#define CONTROLLER_CLEAR TC_REGISTER(TC_CONTROLLER_INTERRUPT_UNIT + 0x14)
 #define CLUSTER_FETCH_ENABLE TC_REGISTER(0x10200008)
 #define CLUSTER_BOOT_ADDRESS(core) TC_REGISTER(0x10200040 + 4 * (core))
 #define CLUSTER_TIMER_CONTROL TC_REGISTER(0x10200400)
@@ -21,11 +20,9 @@
 #define START_EVENT (1u << 0)
 #define BARRIER_EVENT (1u << 16)
 #define TIMER_RESET_AND_RUN 3
-#define CONTROLLER_HART 0x3E0
 #define ALL_CORES ((1u << TC_CORES) - 1)
 
-#define L1_END 0x10040000
-#define STACK_BOTTOM(core) (L1_END - (TC_CORES - (core)) * TC_STACK_BYTES)
+#define STACK_BOTTOM(core) (TC_L1_END - (TC_CORES - (core)) * TC_STACK_BYTES)
 #define CANARY 0x5AFEC0DEu
 #define CANARY_WORDS 4
 #define IN_L1 __attribute__((section(".l1")))
@@ -33,8 +30,10 @@
 extern uint8_t __l1_free_start[];
 void _start(void);
 void tc_core_main(int core);
-void tc_report_trap(uint32_t hart, uint32_t cause, uint32_t address);
-void tc_l3_reset(void);
+void tc_report_trap(unsigned long hart, unsigned long cause, unsigned long address);
+
+/* tc_gvsoc_l3.c replaces this, where there is an L3. */
+__attribute__((weak)) void tc_l3_reset(void) {}
 
 uint32_t tc_stack_tops[TC_CORES];
 tc_counters_t tc_traffic IN_L1;
@@ -48,7 +47,7 @@ static int put_character(char character, FILE *file) {
     uint32_t hart;
     (void)file;
     __asm__("csrr %0, mhartid" : "=r"(hart));
-    TC_REGISTER(CONSOLE + hart / 32 * 128 + hart % 32 * 8) = (uint8_t)character;
+    TC_REGISTER(TC_CONSOLE + hart / 32 * 128 + hart % 32 * 8) = (uint8_t)character;
     return (uint8_t)character;
 }
 
@@ -71,9 +70,10 @@ static void check_stack(int core) {
         }
 }
 
-void tc_report_trap(uint32_t hart, uint32_t cause, uint32_t address) {
-    if (hart == CONTROLLER_HART) {
-        printf("tilec runtime: trap %lu at 0x%lx on the controller, which has no FPU\n", cause, address);
+void tc_report_trap(unsigned long hart, unsigned long cause, unsigned long address) {
+    if (hart == TC_CONTROLLER_HART) {
+        printf("tilec runtime: trap %lu at 0x%lx on the controller%s\n", cause, address,
+               TC_CONTROLLER_HAS_FPU ? "" : ", which has no FPU");
     } else {
         printf("tilec runtime: trap %lu at 0x%lx on core %lu\n", cause, address, hart);
         for (int core = 0; core < TC_CORES; core++)

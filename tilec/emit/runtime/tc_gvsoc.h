@@ -1,18 +1,18 @@
-/* Bare-metal Siracusa: the event unit, MCHAN v7 and the cluster timer. Include tc_runtime.h, not this file. */
+/* Bare metal: the event unit, MCHAN v7 and the cluster timer. Include tc_runtime.h, not this file. */
 #ifndef TC_GVSOC_H
 #define TC_GVSOC_H
 
 #include "tc_encodings.h"
 
-#ifndef TC_TARGET_SIRACUSA
-#error "PLATFORM=gvsoc is Siracusa only; use PLATFORM=pmsis, qemu or host"
-#endif
 #if TC_DMA_MAX_BYTES > 131071
 #error "MCHAN moves at most 131071 bytes per command"
 #endif
 
 #define TC_XPULP 1
 #define TC_HAS_CYCLES 1
+#if !TC_SIMULATOR_HAS_L3
+#define TC_LACKS_L3 1
+#endif
 #define TC_HOT static inline __attribute__((always_inline))
 
 #define TC_REGISTER(address) (*(volatile uint32_t *)(address))
@@ -21,8 +21,8 @@
 #define TC_EVENT_UNIT 0x10204000
 #define TC_BARRIER_WAIT 0x21C
 #define TC_TIMER_COUNT TC_REGISTER(0x10200408)
-#define TC_MCHAN_COMMAND TC_REGISTER(0x10204400)
-#define TC_MCHAN_STATUS TC_REGISTER(0x10204404)
+#define TC_MCHAN_COMMAND TC_REGISTER(TC_MCHAN_PORT)
+#define TC_MCHAN_STATUS TC_REGISTER(TC_MCHAN_PORT + 4)
 #define TC_MCHAN_INTO_L1 (1u << 17)
 #define TC_MCHAN_INCREMENT (1u << 18)
 #define TC_MCHAN_2D (1u << 19)
@@ -39,6 +39,9 @@ typedef struct {
 } tc_l3_t;
 
 extern tc_counters_t tc_traffic;
+
+/* On the controller: copies part of a file that the Makefile lists in IMAGES. */
+int tc_read_image(const char *image_file, uint32_t offset, void *to, uint32_t bytes);
 
 TC_HOT void tc_l2_region(const void *start, uint32_t bytes) {
     (void)start;

@@ -1,8 +1,10 @@
-/* Bare-metal Siracusa's HyperRAM, through the uDMA's queue. Images come from the simulator by semihosting. */
+/* Bare-metal Siracusa's HyperRAM, through the uDMA's queue. */
 #include <stdio.h>
 #include <string.h>
 
 #include "tc_runtime.h"
+
+#ifndef TC_LACKS_L3
 
 #define UDMA_CLOCKS TC_REGISTER(0x1A102000)
 #define HYPER_CLOCK (1u << 4)
@@ -23,10 +25,6 @@
 #define LATENCY_CYCLES 6
 #define QUEUE_DEPTH 8
 #define RAM_BYTES (8u << 20)
-
-enum { SEMIHOST_OPEN = 1, SEMIHOST_CLOSE = 2, SEMIHOST_READ = 6 };
-
-void tc_l3_reset(void);
 
 static uint32_t used_bytes, issued_commands;
 
@@ -88,31 +86,17 @@ void tc_l3_read(uint32_t address, void *l2, uint32_t bytes) {
     tc_l3_wait(&handle);
 }
 
-static int semihost(int operation, uint32_t first, uint32_t second, uint32_t third) {
-    uint32_t arguments[3] = {first, second, third};
-    register int result __asm__("a0") = operation;
-    register uint32_t block __asm__("a1") = operation == SEMIHOST_CLOSE ? first : (uint32_t)arguments;
-    __asm__ volatile(".balign 16\n.option push\n.option norvc\nslli x0, x0, 31\nebreak\nsrai x0, x0, 7\n.option pop"
-                     : "+r"(result)
-                     : "r"(block), "m"(arguments)
-                     : "memory");
-    return result;
+int tc_l3_load(uint32_t address, const char *image_file, uint32_t bytes) {
+    uint32_t chunk[512];
+    for (uint32_t done = 0; done < bytes; done += sizeof chunk) {
+        uint32_t count = bytes - done < sizeof chunk ? bytes - done : sizeof chunk;
+        if (tc_read_image(image_file, done, chunk, count)) {
+            printf("tilec runtime: cannot read %lu bytes from %s\n", (unsigned long)bytes, image_file);
+            return -1;
+        }
+        tc_l3_write(address + done, chunk, count);
+    }
+    return 0;
 }
 
-int tc_l3_load(uint32_t address, const char *image_file, uint32_t bytes) {
-    uint32_t chunk[512], done = 0;
-    int file = semihost(SEMIHOST_OPEN, (uint32_t)image_file, 0, strlen(image_file));
-    while (file >= 0 && done < bytes) {
-        uint32_t count = bytes - done < sizeof chunk ? bytes - done : sizeof chunk;
-        if (semihost(SEMIHOST_READ, file, (uint32_t)chunk, count))
-            break;
-        tc_l3_write(address + done, chunk, count);
-        done += count;
-    }
-    if (file >= 0)
-        semihost(SEMIHOST_CLOSE, file, 0, 0);
-    if (file >= 0 && done == bytes)
-        return 0;
-    printf("tilec runtime: cannot read %lu bytes from %s\n", bytes, image_file);
-    return -1;
-}
+#endif

@@ -1,5 +1,5 @@
 /* Reset and trap entry of the controller and of every cluster core. */
-#define CONTROLLER_HART 0x3E0
+#include "tc_chip.h"
 
     .section .vectors, "ax"
     .option push
@@ -18,7 +18,7 @@ _start:
     la t0, vectors
     csrw mtvec, t0
     csrr a0, mhartid
-    li t0, CONTROLLER_HART
+    li t0, TC_CONTROLLER_HART
     beq a0, t0, controller
     la t0, tc_stack_tops
     slli t1, a0, 2

@@ -10,7 +10,7 @@
 
 #include <stdint.h>
 
-#include "tc_config.h"
+#include "tc_chip.h"
 
 #ifndef TC_STACK_BYTES
 #define TC_STACK_BYTES 1536

@@ -3,8 +3,8 @@ OUTPUT_ARCH(riscv)
 ENTRY(_start)
 
 MEMORY {
-    L1 : ORIGIN = 0x10000000, LENGTH = 256K
-    L2 : ORIGIN = 0x1C000000, LENGTH = 2M
+    L1 : ORIGIN = 0x10000000, LENGTH = 128K
+    L2 : ORIGIN = 0x1C000000, LENGTH = __l2_bytes
 }
 
 /* L1 is in no segment: the cluster is off while the program loads. */
