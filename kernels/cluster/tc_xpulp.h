@@ -7,8 +7,14 @@
 #include "tc_runtime.h"
 #include "tc_scalar.h"
 
-/* Whether each of two factors is signed (S) or unsigned (U). */
-enum { TC_SS, TC_US, TC_SU, TC_UU };
+/* Both chips' SDKs keep floats in integer registers. Their gcc 7 shows that only by passing hardware floats as software
+ * ones. Floats have named instructions throughout, so the assembler would reject a wrong guess. */
+#if defined(__riscv_zfinx) || (defined(__pulp__) && defined(__riscv_flen) && defined(__riscv_float_abi_soft))
+#define TC_ZFINX 1
+#define TC_FLOAT_REGISTER "r"
+#elif defined(__riscv_flen)
+#define TC_FLOAT_REGISTER "f"
+#endif
 
 #ifdef TC_XPULP
 
@@ -58,10 +64,18 @@ enum { TC_SS, TC_US, TC_SU, TC_UU };
     }
 
 /* Repeats `body`, which is `length` instructions (at least 2), `count` times (at least once). It starts on a word, so
- * that a turn's first instruction takes one fetch; only compressed code can pad by half a word. */
+ * that a turn's first instruction takes one fetch. A loop within another has level 0, and must not ask for that again:
+ * where compressed code is off, clang would pad with zeros. */
+#define TC_NESTED_LOOP(level, count, length, body) "tc_i_type 0x7B, 4, x" #level ", " count ", 2*" #length "\n" body
 #define TC_HARDWARE_LOOP(level, count, length, body) \
-    ".balign 4\n.option push\n.option norvc\n"       \
-    "tc_i_type 0x7B, 4, x" #level ", " count ", 2*" #length "\n" body ".option pop\n"
+    ".balign 4\n.option push\n.option norvc\n" TC_NESTED_LOOP(level, count, length, body) ".option pop\n"
+
+/* What a statement with a hardware loop overwrites. The vendors' gcc makes such loops too, but none around this. */
+#if defined(__pulp__) && !defined(__clang__)
+#define TC_LOOP_CLOBBERS "memory", "lc0", "ls0", "le0", "lc1", "ls1", "le1"
+#else
+#define TC_LOOP_CLOBBERS "memory"
+#endif
 
 #else
 
@@ -144,6 +158,22 @@ TC_STEPPING(i16, int16_t, 1, 0x08, 1)
 TC_STEPPING(u16, uint16_t, 5, 0x28, 1)
 TC_STEPPING(i32, int32_t, 2, 0x10, 2)
 
+/* Only integer registers have these instructions. */
+#if defined(TC_XPULP) && defined(TC_ZFINX)
+TC_INLINE float tc_take_f32(uint8_t **at, int32_t step) { return tc_float32(tc_take_i32(at, step)); }
+TC_INLINE void tc_put_f32(uint8_t **at, int32_t step, float value) { tc_put_i32(at, step, tc_bits32(value)); }
+#else
+TC_INLINE float tc_take_f32(uint8_t **at, int32_t step) {
+    float value = *(float *)*at;
+    *at += step;
+    return value;
+}
+TC_INLINE void tc_put_f32(uint8_t **at, int32_t step, float value) {
+    *(float *)*at = value;
+    *at += step;
+}
+#endif
+
 /* Four bytes at any alignment. */
 TC_INLINE int32_t tc_take_bytes(uint8_t **at, int32_t step) {
 #ifdef TC_XPULP
@@ -158,13 +188,10 @@ TC_INLINE int32_t tc_take_bytes(uint8_t **at, int32_t step) {
 
 /* A compiler would load the number from L2, which takes 17 cycles. */
 TC_INLINE float tc_number(uint32_t bits) {
-#if defined(TC_XPULP) && defined(__riscv_flen)
-    float number;
-    __asm__("fmv.w.x %0, %1" : "=f"(number) : "r"(bits));
-    return number;
-#else
-    return tc_float32(bits);
+#ifdef TC_XPULP
+    __asm__("" : "+r"(bits));
 #endif
+    return tc_float32(bits);
 }
 
 /* The cores share one slow divider. Given the rounded reciprocal, one correction gives the same bits as a division,
@@ -179,11 +206,12 @@ TC_INLINE float tc_divide(float a, float divisor, float reciprocal) {
 
 /* min and max without a taken branch. Unlike tc_min_f32 they put -0 below +0. The `of_number` forms need an `a` that is
  * not NaN. */
-#ifdef __riscv_flen
+#ifdef TC_FLOAT_REGISTER
 #define TC_EXTREME(name)                                                          \
     TC_INLINE float tc_f##name##_of_number(float a, float b) {                    \
         float result;                                                             \
-        __asm__("f" #name ".s %0, %1, %2" : "=f"(result) : "f"(a), "f"(b));       \
+        __asm__("f" #name ".s %0, %1, %2" : "=" TC_FLOAT_REGISTER(result)         \
+                : TC_FLOAT_REGISTER(a), TC_FLOAT_REGISTER(b));                    \
         return result;                                                            \
     }                                                                             \
     TC_INLINE float tc_f##name(float a, float b) { return tc_rarely(a != a) ? a : tc_f##name##_of_number(a, b); }
@@ -196,11 +224,11 @@ TC_EXTREME(min)
 TC_EXTREME(max)
 
 /* Rounds and converts in one instruction. tc_rintf and its like stand in for calls to libm. */
-#ifdef __riscv_flen
+#ifdef TC_FLOAT_REGISTER
 #define TC_ROUNDING(name, mode)                                                              \
     TC_INLINE int32_t tc_##name##_i32(float a) {                                             \
         int32_t whole;                                                                       \
-        __asm__("fcvt.w.s %0, %1, " #mode : "=r"(whole) : "f"(a));                           \
+        __asm__("fcvt.w.s %0, %1, " #mode : "=r"(whole) : TC_FLOAT_REGISTER(a));             \
         return whole;                                                                        \
     }                                                                                        \
     TC_INLINE float tc_##name##f(float a) {                                                  \
@@ -221,7 +249,7 @@ TC_ROUNDING(trunc, rtz)
 TC_INLINE void tc_fill_words(uint8_t *to, int32_t word, int32_t words) {
 #ifdef TC_XPULP
     __asm__ volatile(TC_HARDWARE_LOOP(0, "%2", 2, "sw %1, 0(%0)\naddi %0, %0, 4\n")
-                     : "+&r"(to) : "r"(word), "r"(words) : "memory");
+                     : "+&r"(to) : "r"(word), "r"(words) : TC_LOOP_CLOBBERS);
 #else
     for (int32_t done = 0; done < words; done++) memcpy(to + 4 * done, &word, 4);
 #endif
@@ -237,7 +265,7 @@ TC_INLINE void tc_copy_run(uint8_t *to, const uint8_t *from, int32_t bytes) {
                          : "=&r"(a), "=&r"(b), "=&r"(c) : "r"(to), "r"(from), "i"(words) : "memory");
     } else {
         __asm__ volatile(TC_HARDWARE_LOOP(0, "%3", 2, "tc_i_type 0x0B, 2, %0, %2, 4\ntc_s_type 0x2B, 2, %0, %1, 4\n")
-                         : "=&r"(a), "+&r"(to), "+&r"(from) : "r"(words) : "memory");
+                         : "=&r"(a), "+&r"(to), "+&r"(from) : "r"(words) : TC_LOOP_CLOBBERS);
     }
 #else
     memcpy(to, from, bytes);
@@ -250,10 +278,10 @@ TC_INLINE void tc_copy_items(uint8_t *to, const uint8_t *from, int32_t step, int
     int32_t item;
     if (item_bytes == 1)
         __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, "tc_r_type 0x0B, 7, 0, %0, %2, %3\ntc_s_type 0x2B, 0, %0, %1, 1\n")
-                         : "=&r"(item), "+&r"(to), "+&r"(from) : "r"(step), "r"(count) : "memory");
+                         : "=&r"(item), "+&r"(to), "+&r"(from) : "r"(step), "r"(count) : TC_LOOP_CLOBBERS);
     else
         __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, "tc_r_type 0x0B, 7, 16, %0, %2, %3\ntc_s_type 0x2B, 2, %0, %1, 4\n")
-                         : "=&r"(item), "+&r"(to), "+&r"(from) : "r"(step), "r"(count) : "memory");
+                         : "=&r"(item), "+&r"(to), "+&r"(from) : "r"(step), "r"(count) : TC_LOOP_CLOBBERS);
 #else
     for (int32_t done = 0; done < count; done++) memcpy(to + done * item_bytes, from + done * step, item_bytes);
 #endif

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from tilec.ir.arithmetic import equal, minimum
-from tilec.ir.dtypes import BOOL, INT32, DType
+from tilec.ir.dtypes import BOOL, FLOAT32, INT32, DType
 from tilec.ir.expr import Expr, as_expr, const
 from tilec.ir.graph import Nest
 from tilec.ir.statements import Assign, Code
@@ -129,14 +129,15 @@ class Writer(Code):
 
     def take(self, pointer: Expr, step: Expr | int, dtype: DType, name: str) -> Expr:
         """Load, then move the pointer on."""
-        if in_register(dtype) == INT32:
-            return self.variable(c_call(f"tc_take_{type_suffix(dtype)}(&{{}}, {{}})", pointer, step), name=name)
+        if (held := in_register(dtype)) in (INT32, FLOAT32):
+            taken = c_call(f"tc_take_{type_suffix(dtype)}(&{{}}, {{}})", pointer, step, dtype=held)
+            return self.variable(taken, name=name)
         value = self.variable(load(pointer, const(0), dtype), name=name)
         self.set(pointer, moved(pointer, step))
         return value
 
     def put(self, pointer: Expr, step: Expr | int, value: Expr, dtype: DType) -> None:
-        if in_register(dtype) == INT32:
+        if in_register(dtype) in (INT32, FLOAT32):
             self.do(f"tc_put_{type_suffix(dtype)}(&{{}}, {{}}, {{}})", pointer, step, value)
         else:
             self.set(load(pointer, const(0), dtype), value)

@@ -63,6 +63,25 @@ static void multiply(product_t *product, int lanes, int packed) {
     CHECK("block " #signs, multiply(tc_block_##signs, 4, 0));   \
     CHECK("vector " #signs, multiply(tc_vector_##signs, 1, 0))
 
+static float random_float(void) { return between(-4000, 4000) / 12.0f; }
+
+typedef void float_product_t(TC_PRODUCT_PARAMETERS(float));
+
+static void multiply_floats(float_product_t *product, int lanes, int packed, int weight_bytes) {
+    const int32_t segments = between(1, 3), words = between(1, 5), columns = packed ? 4 * between(1, 2) : between(1, 8);
+    uint8_t *table[4 * 3 + 2];
+    float totals[4 * 8];
+    for (int place = 0; place < (weight_bytes == 4 ? BYTES : 512) / 4; place++) ((float *)source)[place] = random_float();
+    for (int piece = 0; piece < 4 * 3 + 2; piece++) table[piece] = source + 4 * between(0, 100);
+    product(table, segments, words, source + 512, weight_bytes * segments * words, columns, totals);
+    for (int32_t place = 0; place < lanes * columns; place++) note(tc_bits32(totals[place]));
+}
+#define FLOAT_PRODUCTS(type, bytes)                                        \
+    CHECK("block " #type, multiply_floats(tc_block_##type, 4, 0, bytes)); \
+    CHECK("vector " #type, multiply_floats(tc_vector_##type, 1, 0, bytes))
+#define FLOAT_VALUE(call) \
+    CHECK(#call, const float x = random_float(); TC_UNUSED const float y = random_float(); note(tc_bits32(call)))
+
 int main(void) {
     VALUE(tc_multiply(a, b));
     VALUE(tc_p_min(a, b));
@@ -101,5 +120,19 @@ int main(void) {
     PRODUCTS(us);
     PRODUCTS(su);
     PRODUCTS(uu);
+    CHECK("packed f32", multiply_floats(tc_packed_f32, 4, 1, 4));
+    FLOAT_PRODUCTS(f32, 4);
+    FLOAT_PRODUCTS(i8, 1);
+    FLOAT_PRODUCTS(u8, 1);
+    CHECK("take f32", uint8_t *at = source + 64; note(tc_bits32(tc_take_f32(&at, 4 * count))); note(at - source));
+    CHECK("put f32",
+          uint8_t *at = target + 64; tc_put_f32(&at, -8, random_float()); note(at - target); note_bytes(target, 128));
+    FLOAT_VALUE(x * tc_number(0xC0490FDB));
+    FLOAT_VALUE(tc_fmin(x, y));
+    FLOAT_VALUE(tc_fmax(x, y));
+    FLOAT_VALUE(tc_rintf(x));
+    FLOAT_VALUE(tc_floorf(x));
+    FLOAT_VALUE(tc_ceilf(x));
+    FLOAT_VALUE(tc_truncf(x));
     return 0;
 }

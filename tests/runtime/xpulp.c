@@ -7,11 +7,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tc_scalar.h"
+
 enum { ILLEGAL_INSTRUCTION = 2, ANY = -1, MARKS = 256 };
 
 typedef enum {
     DOT, ADD_DOT, MAX_BYTES, SHUFFLE, MAC, MIN, MAX, CLIP, CLIP_UNSIGNED, ADD_SHIFT, LOAD_STEP, LOAD_REGISTER_STEP,
-    STORE_STEP, STORE_REGISTER_STEP, LOOP, LOAD, STORE, ADD_IMMEDIATE, MARK,
+    STORE_STEP, STORE_REGISTER_STEP, LOOP, LOAD, STORE, ADD_IMMEDIATE, FLOAT_MAC, TO_FLOAT, MARK,
 } action_t;
 
 typedef struct {
@@ -58,6 +60,10 @@ static const form_t forms[] = {
     {"lw", 0x03, 2, ANY, LOAD, 4, 1, 0},
     {"sw", 0x23, 2, ANY, STORE, 4, 0, 0},
     {"addi", 0x13, 0, ANY, ADD_IMMEDIATE, 4, 1, 0},
+#ifdef __riscv_zfinx
+    {"fmadd.s", 0x43, 7, ANY, FLOAT_MAC, 4, 1, 1},
+    {"fcvt.s.w", 0x53, 7, 0x68, TO_FLOAT, 4, 1, 0},
+#endif
     /* Nothing on the chip: the word 0x6B + (n << 12) notes that place n was reached. */
     {"mark", 0x6B, ANY, ANY, MARK, 0, 0, 0},
 };
@@ -130,6 +136,7 @@ static int32_t shuffled(int32_t old, int32_t a, int32_t picks) {
 static void start_loop(int level, int32_t count, uint32_t half_distance, uint32_t pc) {
     uint32_t last = pc + 2 * half_distance;
     require(level < 2 && !loops[0].left && !loops[level].left, "hardware loops nest wrongly", pc);
+    require(pc % 4 == 0, "a hardware loop is not aligned", pc);
     require(count > 0, "a hardware loop has no turns", pc);
     require(last >= pc + 8 && (last - pc) % 4 == 0, "a hardware loop has no two whole instructions", pc);
     require(!loops[1].left || last + 8 <= loops[1].last, "nested hardware loops end too close together", pc);
@@ -185,6 +192,13 @@ static void execute(uint32_t pc) {
     case LOAD: x[rd] = load(a + immediate, form->bytes, form->first_signed); break;
     case STORE: store(a + store_immediate, form->bytes, b); break;
     case ADD_IMMEDIATE: x[rd] = a + immediate; break;
+#ifdef __riscv_zfinx
+    case FLOAT_MAC: x[rd] = tc_bits32(fmaf(tc_float32(a), tc_float32(b), tc_float32(x[code >> 27]))); break;
+    case TO_FLOAT: x[rd] = tc_bits32(a); break;
+#else
+    case FLOAT_MAC:
+    case TO_FLOAT: break;
+#endif
     case MARK: reached[(code >> 12) % MARKS] = 1; break;
     }
     x[0] = 0;

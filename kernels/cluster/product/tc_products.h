@@ -13,24 +13,35 @@
 #define TC_PRODUCT_PARAMETERS(type) \
     uint8_t *const *table, int32_t segments, int32_t words, const uint8_t *column, int32_t step, int32_t columns, \
         type *totals
-#define TC_PRODUCT_ARGUMENTS table, segments, words, column, step, columns, totals
+
+/* The kinds of product: bytes by bytes, each signed (S) or unsigned (U), and floats by weights of each type. */
+enum { TC_SS, TC_US, TC_SU, TC_UU, TC_F32, TC_I8, TC_U8 };
 
 #ifdef TC_XPULP
 
-/* Two assembler macros: `take` is a load with post-increment, and `dot` adds four products of bytes. */
-#define TC_WITH_MACROS(text)                                                                                 \
-    ".macro take value, at\ntc_i_type 0x0B, 2, \\value, \\at, 4\n.endm\n"                                    \
-    ".macro dot sum, a, b\n"                                                                                 \
-    ".if %[signs] == 2\ntc_r_type 0x57, 1, 0x54, \\sum, \\b, \\a\n"                                          \
-    ".else\ntc_r_type 0x57, 1, %[code], \\sum, \\a, \\b\n.endif\n.endm\n" text ".purgem take\n.purgem dot\n"
-#define TC_SIGNS(kind) [signs] "i"(kind), [code] "i"(kind == TC_SS ? 0x5C : kind == TC_UU ? 0x50 : 0x54)
+/* Assembler macros for one kind of product. `take` loads a word with post-increment, and `take_weight` a column's part of
+ * one step. `convert` makes a float of a byte, and is nothing for any other kind. `dot` adds the step's products. */
+#define TC_WITH_MACROS(text)                                                                           \
+    ".macro take value, at\ntc_i_type 0x0B, 2, \\value, \\at, 4\n.endm\n"                              \
+    ".macro take_weight value, at\n"                                                                   \
+    ".if %[converts]\ntc_i_type 0x0B, %[code], \\value, \\at, 1\n.else\ntake \\value, \\at\n.endif\n.endm\n" \
+    ".macro convert value\n.if %[converts]\nfcvt.s.w \\value, \\value\n.endif\n.endm\n"                \
+    ".macro dot sum, a, b\n"                                                                           \
+    ".if %[floats]\nfmadd.s \\sum, \\a, \\b, \\sum\n"                                                  \
+    ".elseif %[swaps]\ntc_r_type 0x57, 1, %[code], \\sum, \\b, \\a\n"                                  \
+    ".else\ntc_r_type 0x57, 1, %[code], \\sum, \\a, \\b\n.endif\n.endm\n"                              \
+    text ".purgem take\n.purgem take_weight\n.purgem convert\n.purgem dot\n"
+/* `code` picks the instruction that knows the signs: a dot product, or the load of a byte. */
+#define TC_KIND(kind)                                                                                  \
+    [floats] "i"(kind >= TC_F32), [converts] "i"(kind > TC_F32), [swaps] "i"(kind == TC_SU),           \
+    [code] "i"(kind == TC_I8 ? 0 : kind == TC_U8 ? 4 : kind == TC_SS ? 0x5C : kind == TC_UU ? 0x50 : 0x54)
 
 /* Four lanes by four columns. It takes every register, so its state stays on the stack:
  * a0-a7 and s0-s7 are the sums, s8-s11 walk the lanes, ra the columns and t6 the table. */
 #define TC_SUMS "a0, a1, a2, a3, a4, a5, a6, a7, s0, s1, s2, s3, s4, s5, s6, s7"
 #define TC_DOTS(w, a, b, c, d) \
     "dot " #a ", t0, " #w "\ndot " #b ", t1, " #w "\ndot " #c ", t2, " #w "\ndot " #d ", t3, " #w "\n"
-TC_INLINE void tc_bytes_packed(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
+TC_INLINE void tc_words_packed(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
     struct {
         const void *table, *column, *totals, *end;
         int32_t segments, words;
@@ -44,7 +55,7 @@ TC_INLINE void tc_bytes_packed(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
             "take s8, t6\ntake s9, t6\n"
             TC_HARDWARE_LOOP(1, "t0", 30,
                 "lw t0, %[words]\ntake s10, t6\ntake s11, t6\n"
-                TC_HARDWARE_LOOP(0, "t0", 24,
+                TC_NESTED_LOOP(0, "t0", 24,
                     "take t4, ra\ntake t0, s8\ntake t1, s9\ntake t2, s10\ntake t3, s11\ntake t5, ra\n"
                     TC_DOTS(t4, a0, a1, a2, a3) "take t4, ra\n" TC_DOTS(t5, a4, a5, a6, a7) "take t5, ra\n"
                     TC_DOTS(t4, s0, s1, s2, s3) TC_DOTS(t5, s4, s5, s6, s7))
@@ -54,13 +65,13 @@ TC_INLINE void tc_bytes_packed(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
             "sw t0, %[totals]\nbne t0, t1, 1b\n")
         : [totals] "+m"(state.totals)
         : [table] "m"(state.table), [column] "m"(state.column), [end] "m"(state.end), [segments] "m"(state.segments),
-          [words] "m"(state.words), TC_SIGNS(kind)
-        : "memory", "ra", "t0", "t1", "t2", "t3", "t4", "t5", "t6", "a0", "a1", "a2", "a3", "a4", "a5", "a6", "a7",
-          "s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7", "s8", "s9", "s10", "s11");
+          [words] "m"(state.words), TC_KIND(kind)
+        : TC_LOOP_CLOBBERS, "ra", "t0", "t1", "t2", "t3", "t4", "t5", "t6", "a0", "a1", "a2", "a3", "a4", "a5", "a6",
+          "a7", "s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7", "s8", "s9", "s10", "s11");
 }
 
 /* Four lanes by two columns. */
-TC_INLINE void tc_bytes_block(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
+TC_INLINE void tc_words_block(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
     for (; columns > 0; columns -= 2, column += 2 * step, totals += 8) {
         const uint8_t *u = column, *v = columns > 1 ? column + step : column;
         int32_t a = 0, b = 0, c = 0, d = 0, e = 0, f = 0, g = 0, h = 0, left = segments;
@@ -69,13 +80,13 @@ TC_INLINE void tc_bytes_block(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
             __asm__ volatile(
                 TC_WITH_MACROS(
                     "take a4, %[piece]\ntake a5, %[piece]\ntake a6, %[piece]\ntake a7, %[piece]\n"
-                    TC_HARDWARE_LOOP(0, "%[words]", 14,
-                        "take t4, %[u]\ntake t0, a4\ntake t1, a5\ntake t2, a6\ntake t3, a7\ntake t5, %[v]\n"
-                        TC_DOTS(t4, %0, %1, %2, %3) TC_DOTS(t5, %4, %5, %6, %7)))
+                    TC_HARDWARE_LOOP(0, "%[words]", (14+2*%[converts]),
+                        "take_weight t4, %[u]\ntake t0, a4\ntake t1, a5\nconvert t4\ntake t2, a6\ntake t3, a7\n"
+                        "take_weight t5, %[v]\n" TC_DOTS(t4, %0, %1, %2, %3) "convert t5\n" TC_DOTS(t5, %4, %5, %6, %7)))
                 : "+&r"(a), "+&r"(b), "+&r"(c), "+&r"(d), "+&r"(e), "+&r"(f), "+&r"(g), "+&r"(h), [u] "+&r"(u),
                   [v] "+&r"(v), [piece] "+&r"(piece)
-                : [words] "r"(words), TC_SIGNS(kind)
-                : "memory", "t0", "t1", "t2", "t3", "t4", "t5", "a4", "a5", "a6", "a7");
+                : [words] "r"(words), TC_KIND(kind)
+                : TC_LOOP_CLOBBERS, "t0", "t1", "t2", "t3", "t4", "t5", "a4", "a5", "a6", "a7");
         } while (--left);
         totals[0] = a, totals[1] = b, totals[2] = c, totals[3] = d;
         totals[4] = e, totals[5] = f, totals[6] = g, totals[7] = h;
@@ -83,7 +94,7 @@ TC_INLINE void tc_bytes_block(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
 }
 
 /* One lane by four columns. */
-TC_INLINE void tc_bytes_vector(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
+TC_INLINE void tc_words_vector(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
     for (; columns > 0; columns -= 4, column += 4 * step, totals += 4) {
         const uint8_t *p = column, *q = columns > 1 ? p + step : p;
         const uint8_t *r = columns > 2 ? q + step : q, *s = columns > 3 ? r + step : r;
@@ -91,12 +102,13 @@ TC_INLINE void tc_bytes_vector(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
         do {
             const uint8_t *lane = table[segment];
             __asm__ volatile(
-                TC_WITH_MACROS(TC_HARDWARE_LOOP(0, "%9", 9,
-                    "take t0, %8\ntake t1, %4\ntake t2, %5\ndot %0, t0, t1\ntake t1, %6\ndot %1, t0, t2\n"
-                    "take t2, %7\ndot %2, t0, t1\ndot %3, t0, t2\n"))
+                TC_WITH_MACROS(TC_HARDWARE_LOOP(0, "%9", (9+4*%[converts]),
+                    "take t0, %8\ntake_weight t1, %4\ntake_weight t2, %5\nconvert t1\ndot %0, t0, t1\n"
+                    "take_weight t1, %6\nconvert t2\ndot %1, t0, t2\n"
+                    "take_weight t2, %7\nconvert t1\ndot %2, t0, t1\nconvert t2\ndot %3, t0, t2\n"))
                 : "+&r"(a), "+&r"(b), "+&r"(c), "+&r"(d), "+&r"(p), "+&r"(q), "+&r"(r), "+&r"(s), "+&r"(lane)
-                : "r"(words), TC_SIGNS(kind)
-                : "memory", "t0", "t1", "t2");
+                : "r"(words), TC_KIND(kind)
+                : TC_LOOP_CLOBBERS, "t0", "t1", "t2");
         } while (++segment < segments);
         totals[0] = a, totals[1] = b, totals[2] = c, totals[3] = d;
     }
@@ -119,27 +131,34 @@ TC_FUNCTION TC_UNUSED void tc_bytes(TC_PRODUCT_PARAMETERS(int32_t), int kind, in
         }
     }
 }
-#define tc_bytes_packed(...) tc_bytes(__VA_ARGS__, 4, 1)
-#define tc_bytes_block(...) tc_bytes(__VA_ARGS__, 4, 0)
-#define tc_bytes_vector(...) tc_bytes(__VA_ARGS__, 1, 0)
+#define tc_words_packed(...) tc_bytes(__VA_ARGS__, 4, 1)
+#define tc_words_block(...) tc_bytes(__VA_ARGS__, 4, 0)
+#define tc_words_vector(...) tc_bytes(__VA_ARGS__, 1, 0)
 
 #endif
 
-#define TC_BYTE_PRODUCT(shape, suffix, kind)                                               \
-    TC_FUNCTION TC_UNUSED void tc_##shape##_##suffix(TC_PRODUCT_PARAMETERS(int32_t)) {     \
-        tc_bytes_##shape(TC_PRODUCT_ARGUMENTS, kind);                                      \
+#define TC_PRODUCT(shape, suffix, kind, type)                                                     \
+    TC_FUNCTION TC_UNUSED void tc_##shape##_##suffix(TC_PRODUCT_PARAMETERS(type)) {               \
+        tc_words_##shape(table, segments, words, column, step, columns, (int32_t *)totals, kind); \
     }
-#define TC_BYTE_PRODUCTS(shape)       \
-    TC_BYTE_PRODUCT(shape, ss, TC_SS) \
-    TC_BYTE_PRODUCT(shape, us, TC_US) \
-    TC_BYTE_PRODUCT(shape, su, TC_SU) \
-    TC_BYTE_PRODUCT(shape, uu, TC_UU)
+#define TC_BYTE_PRODUCTS(shape)           \
+    TC_PRODUCT(shape, ss, TC_SS, int32_t) \
+    TC_PRODUCT(shape, us, TC_US, int32_t) \
+    TC_PRODUCT(shape, su, TC_SU, int32_t) \
+    TC_PRODUCT(shape, uu, TC_UU, int32_t)
 TC_BYTE_PRODUCTS(packed)
 TC_BYTE_PRODUCTS(block)
 TC_BYTE_PRODUCTS(vector)
 
-/* Floats have no post-increment load, so four steps share one update of the pointers. The loops below are unrolled by
- * macros, as older compilers have no pragma for it. */
+#if defined(TC_XPULP) && defined(TC_ZFINX)
+
+/* In integer registers, floats go through the same loops as words of bytes. */
+#define TC_FLOAT_PRODUCT(shape, suffix, kind) TC_PRODUCT(shape, suffix, kind, float)
+
+#else
+
+/* Float registers have no post-increment load, so four steps share one update of the pointers. The loops below are
+ * unrolled by macros, as older compilers have no pragma for it. */
 #define TC_EACH_COLUMN(action) action(0) action(1) action(2) action(3)
 #define TC_EACH_LANE(action, n) action(n, 0) if (lanes > 1) { action(n, 1) action(n, 2) action(n, 3) }
 
@@ -163,14 +182,11 @@ TC_BYTE_PRODUCTS(vector)
 #define TC_WRITE_LANE(n, l) totals[n * lanes + l] = sums[n][l];
 #define TC_WRITE(n) TC_EACH_LANE(TC_WRITE_LANE, n)
 
-/* The type of the weights that floats meet. */
-enum { TC_F32, TC_I8, TC_U8 };
-
 TC_INLINE float tc_weight(const uint8_t *column, int place, int type) {
     return type == TC_F32 ? ((const float *)column)[place] : type == TC_I8 ? (int8_t)column[place] : column[place];
 }
 
-TC_INLINE void tc_floats(TC_PRODUCT_PARAMETERS(float), const int lanes, const int packed, const int type) {
+TC_INLINE void tc_floats(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(float), const int type) {
     for (; columns > 0; columns -= 4, column += 4 * step, totals += 4 * lanes) {
         const uint8_t *weights[4];
         const float *piece[4] = {0};
@@ -192,14 +208,22 @@ TC_INLINE void tc_floats(TC_PRODUCT_PARAMETERS(float), const int lanes, const in
     }
 }
 
-#define TC_FLOAT_PRODUCT(name, ...) \
-    TC_FUNCTION TC_UNUSED void name(TC_PRODUCT_PARAMETERS(float)) { tc_floats(TC_PRODUCT_ARGUMENTS, __VA_ARGS__); }
-TC_FLOAT_PRODUCT(tc_packed_f32, 4, 1, TC_F32)
-TC_FLOAT_PRODUCT(tc_block_f32, 4, 0, TC_F32)
-TC_FLOAT_PRODUCT(tc_block_i8, 4, 0, TC_I8)
-TC_FLOAT_PRODUCT(tc_block_u8, 4, 0, TC_U8)
-TC_FLOAT_PRODUCT(tc_vector_f32, 1, 0, TC_F32)
-TC_FLOAT_PRODUCT(tc_vector_i8, 1, 0, TC_I8)
-TC_FLOAT_PRODUCT(tc_vector_u8, 1, 0, TC_U8)
+#define tc_floats_packed(...) tc_floats(4, 1, __VA_ARGS__)
+#define tc_floats_block(...) tc_floats(4, 0, __VA_ARGS__)
+#define tc_floats_vector(...) tc_floats(1, 0, __VA_ARGS__)
+#define TC_FLOAT_PRODUCT(shape, suffix, kind)                                           \
+    TC_FUNCTION TC_UNUSED void tc_##shape##_##suffix(TC_PRODUCT_PARAMETERS(float)) {    \
+        tc_floats_##shape(table, segments, words, column, step, columns, totals, kind); \
+    }
+
+#endif
+
+TC_FLOAT_PRODUCT(packed, f32, TC_F32)
+TC_FLOAT_PRODUCT(block, f32, TC_F32)
+TC_FLOAT_PRODUCT(block, i8, TC_I8)
+TC_FLOAT_PRODUCT(block, u8, TC_U8)
+TC_FLOAT_PRODUCT(vector, f32, TC_F32)
+TC_FLOAT_PRODUCT(vector, i8, TC_I8)
+TC_FLOAT_PRODUCT(vector, u8, TC_U8)
 
 #endif
