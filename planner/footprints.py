@@ -73,16 +73,18 @@ class Footprints:
     def transfer(self, stream: Stream, link: Link) -> StreamCost:
         itemsize = stream.buffer.dtype.itemsize
         row, rows, follows, run = self.ones, self.ones, self.ones, self.ones * 0  # Run 0 is the row, run 1 the rows.
+        row_stride = self.ones * 0
         for reach, stride in zip(stream.box[::-1], stream.view.strides[::-1]):
             extent = self.axis(reach)[0]
             run = run + ((extent > 1) & (follows != stride))
+            row_stride = np.where((run == 1) & (rows == 1), stride, row_stride)
             follows = np.where(extent > 1, extent * stride, follows)
             row, rows = np.where(run == 0, row * extent, row), np.where(run == 1, rows * extent, rows)
         full = self.elements(stream.box) * itemsize
         mean = prod((self.axis(reach)[1] for reach in stream.box), start=self.ones) * itemsize
         row = np.maximum(row * itemsize, 1)
         planes = full / (row * np.maximum(rows, 1))
-        commands = commands_for(row, rows, link.max_bytes, link.max_row_bytes) * planes
+        commands = commands_for(row, rows, row_stride * itemsize, link) * planes
         streaming, strided_rows = mean / link.bytes_per_cycle, np.where(rows > 1, mean / row, 0)
         if stream.inbound:
             cycles = np.maximum(streaming, strided_rows * link.row_in_cycles)

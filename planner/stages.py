@@ -71,7 +71,8 @@ class _StageWriter:
             tile = _home(stream.view, layout)
             while (path := PATHS.get(tile.memory)) and (near := self._area(path.near.name.lower(), which, tile.buffer)):
                 link, channel = target.link_from(tile.memory), path.loads if stream.inbound else path.stores
-                self._moves.append(Move(near, tile, stream.inbound, channel, link.max_bytes, link.max_row_bytes))
+                limits = link.max_bytes, link.max_row_bytes, link.max_stride_bytes
+                self._moves.append(Move(near, tile, stream.inbound, channel, *limits))
                 tile = near
             self._tiles.append(tile)
         early = [move for move in self._moves if move.far.memory == Memory.WEIGHTS]

@@ -128,7 +128,7 @@ def without_part(schedule, part):
 class Mutator:
     """Changes one field of one part, or the schedule's own list of stages."""
 
-    _POSITIVE = ("tiles", "period", "count", "divisor", "slots", "max_bytes", "max_row_bytes")
+    _POSITIVE = ("tiles", "period", "count", "divisor", "slots", "max_bytes", "max_row_bytes", "max_stride_bytes")
 
     def __init__(self, schedule, seed):
         self._schedule, self._random = schedule, np.random.default_rng(seed)

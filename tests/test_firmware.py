@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tilec
-from harness.runs import check_plan_as_c, make_run
+from harness.runs import check_plan_as_c, make_run, run_plan
 from tests.calls import Call, Fixed, floats, integers, model_of, parsed
 from tests.cases import parameters
 from tests.test_runtime import CLANG, MACHINES, RISCV_CC, TARGETS, require, require_platform
@@ -114,6 +114,16 @@ def test_gap9_network_compiles_against_the_gap_sdk_headers(tmp_path):
     sources = "-I. -Iruntime main.c network_schedule.c network_weights.c runtime/tc_pmsis.c runtime/tc_pmsis_l3.c"
     command = shlex.split(f"{RISCV_CC} {flags} {warnings} {os.environ['GAP9_CFLAGS']} {sources}")
     output_of(subprocess.run(command, cwd=tmp_path, capture_output=True, text=True))
+
+
+@pytest.mark.parametrize("platform", ["host", "gvsoc"])
+def test_gap9_moves_rows_that_lie_far_apart_one_by_one(platform, tmp_path):
+    require_platform(platform, "gap9")
+    model, inputs = model_of([Call("ReduceMax", floats(3, 136 * 136), [0])])
+    plans = [tilec.plan(model, inputs=inputs, target=target, l1="16k") for target in TARGETS]
+    check_plan_as_c(plans[1], run_plan(plans[1], inputs), tmp_path, 0, platform)
+    assert plans[1].summary()["dma_commands"] >= 4 * plans[1].stages[0].tiles > 4
+    assert plans[0].summary()["dma_commands"] == 2 * plans[0].stages[0].tiles
 
 
 def test_gap9_on_bare_metal_refuses_a_plan_that_needs_l3(tmp_path):

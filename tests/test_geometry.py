@@ -14,6 +14,7 @@ from tilec.ir.schedule import Digit, Span
 from tilec.ir.transfers import commands_for
 from tilec.ir.view import Buffer, View
 from tilec.planner.placement import Block, height, live_bound, place
+from tilec.targets import load_target
 
 small = st.integers(1, 5)
 
@@ -48,14 +49,15 @@ def test_a_view_reshapes_as_numpy_does_or_declines(shape, random):
 
 
 def test_commands_hold_whole_rows_or_pieces_of_one():
-    for row_bytes, rows in product(range(0, 40, 3), range(6)):
+    limits = load_target("gap9").dma.model_copy(update={"max_bytes": 16, "max_row_bytes": 10, "max_stride_bytes": 50})
+    for row_bytes, rows, stride in product(range(0, 40, 3), range(6), (50, 51)):
         commands, room = 0, 0
         for _ in range(rows if row_bytes else 0):
-            if row_bytes > 10 or rows == 1:
+            if row_bytes > 10 or rows == 1 or stride > 50:
                 commands += len(range(0, row_bytes, 16))
             else:
                 commands, room = (commands, room - row_bytes) if row_bytes <= room else (commands + 1, 16 - row_bytes)
-        assert commands_for(np.array(row_bytes), np.array(rows), 16, 10) == commands
+        assert commands_for(np.array(row_bytes), np.array(rows), np.array(stride), limits) == commands
 
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 8), st.integers(0, 3)), max_size=14))

@@ -83,7 +83,7 @@ def keys_of(table, path=()):
 
 SIRACUSA = tomllib.loads(target_text("siracusa"))
 COST_KEYS = [path for path in keys_of(SIRACUSA) if path[0] in ("dma", "l3_dma", "engines")]
-MORE_IS_BETTER = ("max_bytes", "max_row_bytes", "queue_depth", "per_cycle", "cores")
+MORE_IS_BETTER = ("max_bytes", "max_row_bytes", "max_stride_bytes", "queue_depth", "per_cycle", "cores")
 
 
 @pytest.fixture(scope="module")

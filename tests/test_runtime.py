@@ -25,6 +25,7 @@ CONFIG = {
     "CORES": 8,
     "DMA_MAX_BYTES": 65535,
     "DMA_MAX_ROW_BYTES": 65535,
+    "DMA_MAX_STRIDE_BYTES": 65535,
     "L1_SIZE": 64000,
     "L2_SIZE": 2 << 20,
     "L3_SIZE": 8 << 20,
@@ -106,6 +107,7 @@ def test_timer_sees_the_simulated_dma_bandwidth(tmp_path, platform):
 EMULATED_FAULTS = {
     "too_long": "257 bytes exceed the limit of 256",
     "long_row": "a row of 129 bytes exceeds the limit of 128",
+    "long_stride": "a stride of 65536 bytes exceeds the limit of 65535",
     "ragged": "17 bytes are not a multiple of the row of 8",
     "past_l1": "outside the acquired L1",
     "past_l2": "outside every tc_l2_region",

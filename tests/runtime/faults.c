@@ -32,6 +32,7 @@ static void transfers(uint8_t *l1) {
     tc_dma_in(&handle, l1, l2, TC_DMA_MAX_BYTES + IS(too_long));
     tc_dma_in_2d(&handle, l1 + 512, l2, TC_DMA_MAX_ROW_BYTES + IS(long_row), TC_DMA_MAX_ROW_BYTES + IS(long_row), 0);
     tc_dma_out_2d(&handle, l1 + 768, l2 + 1024, 16 + IS(ragged), 8, 1016 + IS(past_l2));
+    tc_dma_in_2d(&handle, l1 + 900, l2, 8, 8, TC_DMA_MAX_STRIDE_BYTES + IS(long_stride));
     if (IS(source_changed))
         l2[3]++;
     if (IS(early_read))

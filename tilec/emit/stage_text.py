@@ -183,8 +183,9 @@ def _call_axes(call: Call) -> dict[str, Span]:
 def _is_one_command(stage: Stage, move: Move, copy: Transfer) -> bool:
     """Whether each 2-D copy of `move` is legal as it is: not empty, and within the limits."""
     tiles = np.arange(stage.tiles)
-    if not (copy.row_bytes.is_constant and copy.rows.is_constant):
+    if not (copy.row_bytes.is_constant and copy.rows.is_constant and copy.stride.is_constant):
         tiles = tiles[over_tiles(move.trigger.fires(TILE, stage.tiles), tiles) != 0]
     row_bytes, rows = over_tiles(copy.row_bytes, tiles), over_tiles(copy.rows, tiles)
-    row_fits = copy.rows.equals(1) or (row_bytes <= move.max_row_bytes).all()
+    in_reach = (row_bytes <= move.max_row_bytes) & (over_tiles(copy.stride, tiles) <= move.max_stride_bytes)
+    row_fits = copy.rows.equals(1) or in_reach.all()
     return bool(row_fits and ((row_bytes * rows > 0) & (row_bytes * rows <= move.max_bytes)).all())

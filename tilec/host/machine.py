@@ -99,7 +99,8 @@ def _count(state: int, record: int) -> int:
         registers[Register.L3_BYTES.value] += size
         return Status.DONE.value
     commands, longest = 1, rows * row_bytes
-    if row_bytes > limit or (rows > 1 and row_bytes > move[Field.MAX_ROW_BYTES.value]):
+    too_far_apart = move[Field.STRIDE.value] > move[Field.MAX_STRIDE_BYTES.value]
+    if row_bytes > limit or (rows > 1 and (too_far_apart or row_bytes > move[Field.MAX_ROW_BYTES.value])):
         commands, longest = rows * ((row_bytes + limit - 1) // limit), min(row_bytes, limit)
     elif longest > limit:
         together = limit // row_bytes

@@ -41,10 +41,11 @@ class Field(IntEnum):
     CHANNEL = 6
     MAX_BYTES = 7
     MAX_ROW_BYTES = 8
-    NEAR_MEMORY = 9
-    FAR_MEMORY = 10
-    PLANE_LOOPS = 11
-    PLANES = 12
+    MAX_STRIDE_BYTES = 9
+    NEAR_MEMORY = 10
+    FAR_MEMORY = 11
+    PLANE_LOOPS = 12
+    PLANES = 13
 
 
 class Register(IntEnum):

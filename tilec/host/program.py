@@ -114,7 +114,7 @@ class _Translator:
                 copy, near, far = transfer(step, t), step.near.memory, step.far.memory
                 fields: list[Expr | int] = [pointer(near, copy.near), pointer(far, copy.far)]
                 fields += [copy.row_bytes, copy.rows, copy.stride, step.inbound, step.channel]
-                fields += [step.max_bytes, step.max_row_bytes, near, far, len(copy.planes)]
+                fields += [step.max_bytes, step.max_row_bytes, step.max_stride_bytes, near, far, len(copy.planes)]
                 self._code.append([Op.MOVE, self._record([*fields, *(x for loop in copy.planes for x in loop)]), 0, 0])
 
     @contextmanager

@@ -170,6 +170,7 @@ class Move:
     channel: Channel
     max_bytes: int
     max_row_bytes: int
+    max_stride_bytes: int
     trigger: Trigger = Trigger()
     for_next_stage: bool = False  # Then it copies that stage's tile 0.
 

@@ -8,6 +8,7 @@ from tilec.ir.dtypes import Array
 from tilec.ir.expr import Expr, const
 from tilec.ir.memories import Memory
 from tilec.ir.schedule import TILE, Move, Stage
+from tilec.ir.target import Link
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,10 @@ def transfer(move: Move, t: Expr) -> Transfer:
     return Transfer(near.address(tile), source, runs[0][0], rows, stride, tuple(reversed(runs[2:])))
 
 
-def commands_for(row_bytes: Array, rows: Array, max_bytes: int, max_row_bytes: int) -> Array:
+def commands_for(row_bytes: Array, rows: Array, stride: Array, limits: Link | Move) -> Array:
     """Legal commands for one 2-D copy: as many whole rows as fit in each, or else each row on its own."""
-    by_row = (rows == 1) | (row_bytes > min(max_bytes, max_row_bytes))
+    max_bytes = limits.max_bytes
+    by_row = (rows == 1) | (row_bytes > min(max_bytes, limits.max_row_bytes)) | (stride > limits.max_stride_bytes)
     rows_per_command = np.maximum(max_bytes // np.maximum(row_bytes, 1), 1)
     pieces, batches = rows * -(-row_bytes // max_bytes), -(-rows // rows_per_command) * (row_bytes > 0)
     return np.asarray(np.where(by_row, pieces, batches))
@@ -71,7 +73,7 @@ def stage_traffic(stage: Stage) -> tuple[Traffic, Traffic]:
             row_bytes, rows = over_tiles(copy.row_bytes, tiles), over_tiles(copy.rows, tiles)
             planes = np.prod([over_tiles(count, tiles) for count, _ in copy.planes], axis=0, dtype=np.int64)
             moved = (row_bytes * rows * planes).sum()
-            commands = (commands_for(row_bytes, rows, move.max_bytes, move.max_row_bytes) * planes).sum()
+            commands = (commands_for(row_bytes, rows, over_tiles(copy.stride, tiles), move) * planes).sum()
             totals[int(move.for_next_stage)] += (0, 0, moved) if move.far.memory == Memory.L3 else (moved, commands, 0)
     own, ahead = (Traffic(*row) for row in totals.tolist())
     return own, ahead

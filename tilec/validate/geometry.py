@@ -54,6 +54,7 @@ class _Checker:
         link = target.link_from(far.memory)
         require(move.max_bytes <= link.max_bytes, f"{name} has commands longer than {link.max_bytes} bytes")
         require(move.max_row_bytes <= link.max_row_bytes, f"{name} has rows longer than {link.max_row_bytes} bytes")
+        require(move.max_stride_bytes <= link.max_stride_bytes, f"{name} has strides over {link.max_stride_bytes}")
         require(near.strides is None, f"{name} is not packed on its near side")
         if (near, far) not in self._pairs:
             self._pairs.add((near, far))

@@ -124,7 +124,10 @@ static void dma_command(const char *call, tc_dma_t *handle, int inward, const vo
     TC_COUNT_DMA(tc_traffic, bytes);
 }
 
-static void check_row(const char *call, uint32_t row_bytes) {
+static void check_rows(const char *call, uint32_t row_bytes, uint32_t stride) {
+    if (stride > TC_DMA_MAX_STRIDE_BYTES)
+        tc_fail("%s: a stride of %lu bytes exceeds the limit of %lu", call, (unsigned long)stride,
+                (unsigned long)TC_DMA_MAX_STRIDE_BYTES);
     if (row_bytes > TC_DMA_MAX_ROW_BYTES)
         tc_fail("%s: a row of %lu bytes exceeds the limit of %lu", call, (unsigned long)row_bytes,
                 (unsigned long)TC_DMA_MAX_ROW_BYTES);
@@ -141,12 +144,12 @@ void tc_dma_out(tc_dma_t *handle, const void *l1, void *l2, uint32_t bytes) {
 }
 
 void tc_dma_in_2d(tc_dma_t *handle, void *l1, const void *l2, uint32_t bytes, uint32_t row_bytes, uint32_t l2_stride) {
-    check_row(__func__, row_bytes);
+    check_rows(__func__, row_bytes, l2_stride);
     dma_command(__func__, handle, 1, l1, l2, bytes, row_bytes, l2_stride);
 }
 
 void tc_dma_out_2d(tc_dma_t *handle, const void *l1, void *l2, uint32_t bytes, uint32_t row_bytes, uint32_t l2_stride) {
-    check_row(__func__, row_bytes);
+    check_rows(__func__, row_bytes, l2_stride);
     dma_command(__func__, handle, 0, l1, l2, bytes, row_bytes, l2_stride);
 }
 

@@ -7,6 +7,9 @@
 #if TC_DMA_MAX_BYTES > 65535 || TC_DMA_MAX_ROW_BYTES > 65535
 #error "PMSIS silently cuts DMA lengths to 16 bits; split transfers at 65535 bytes"
 #endif
+#if defined(TC_TARGET_GAP9) && TC_DMA_MAX_STRIDE_BYTES > 65535
+#error "The GAP SDK may emulate a longer DMA stride after the call has returned; keep dma.max_stride_bytes at 65535"
+#endif
 
 #define TC_XPULP 1
 #define TC_HAS_CYCLES 1

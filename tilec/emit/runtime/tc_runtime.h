@@ -3,8 +3,8 @@
  * The controller (the core that runs main) owns memory and starts the cluster. In the cluster every core runs the
  * same function, and core 0 alone moves data. Functions that return int return 0 on success.
  *
- * tc_config.h gives TC_CORES, TC_DMA_MAX_BYTES, TC_DMA_MAX_ROW_BYTES, TC_TARGET_SIRACUSA or TC_TARGET_GAP9, and the
- * capacities TC_L1_SIZE, TC_L2_SIZE and TC_L3_SIZE (0 leaves the L3 drivers out). */
+ * tc_config.h gives TC_CORES, TC_TARGET_SIRACUSA or TC_TARGET_GAP9, the limits TC_DMA_MAX_BYTES, _ROW_BYTES and
+ * _STRIDE_BYTES, and the capacities TC_L1_SIZE and TC_L3_SIZE (0 leaves the L3 drivers out). */
 #ifndef TC_RUNTIME_H
 #define TC_RUNTIME_H
 

@@ -9,7 +9,8 @@
 TC_FUNCTION TC_UNUSED void tc_dma_split(tc_dma_t *handle, int inbound, uint8_t *l1, const uint8_t *l2,
                                         int32_t row_bytes, int32_t rows, int32_t stride) {
     if (row_bytes == 0) return;
-    int by_row = rows == 1 || row_bytes > TC_DMA_MAX_BYTES || row_bytes > TC_DMA_MAX_ROW_BYTES;
+    int by_row = rows == 1 || row_bytes > TC_DMA_MAX_BYTES || row_bytes > TC_DMA_MAX_ROW_BYTES ||
+                 stride > TC_DMA_MAX_STRIDE_BYTES;
     int32_t together = by_row ? 1 : row_bytes * rows <= TC_DMA_MAX_BYTES ? rows : TC_DMA_MAX_BYTES / row_bytes;
     for (int32_t row = 0; row < rows; row += together) {
         int32_t total = row_bytes * tc_min_i32(together, rows - row);
