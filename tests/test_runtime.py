@@ -90,6 +90,27 @@ def test_l3_moves_odd_rows_and_touches_nothing_else(tmp_path, platform):
     assert lines_of_success(run(tmp_path, platform))[-4:] == [f"l3_bytes {moved}", "errors 0"] * 2
 
 
+@pytest.mark.parametrize("platform", TOOLS)
+def test_l3_transfers_past_the_udmas_limits_are_split(tmp_path, platform):
+    write_project(tmp_path, "l3_limits.c")
+    assert lines_of_success(run(tmp_path, platform))[-1] == "errors 0"
+
+
+@pytest.mark.parametrize(
+    ("safe", "unsafe", "message"),
+    [
+        ("== TC_L3_MAX_REQUESTS", "== 3", "more than 2 requests are in flight"),
+        ("(TC_L3_MAX_BYTES & ~3u)", "(1u << 20)", "a size of 1048576 bytes exceeds the limit"),
+        (" || stride > TC_L3_MAX_BYTES", "", "a stride of 1048640 bytes exceeds the limit"),
+    ],
+)
+def test_the_emulated_l3_refuses_a_queue_that_ignores_a_limit(tmp_path, safe, unsafe, message):
+    write_project(tmp_path, "l3_limits.c")
+    queue = tmp_path / "runtime" / "tc_l3_queue.h"
+    queue.write_text(queue.read_text().replace(safe, unsafe))
+    assert message in run(tmp_path, "host", "SANITIZE=0").stdout
+
+
 @pytest.mark.parametrize("platform", ["host", "qemu"])
 def test_large_static_data_fits(tmp_path, platform):
     write_project(tmp_path, "large.c", target="gap9")

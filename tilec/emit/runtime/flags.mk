@@ -7,6 +7,7 @@ RUNTIME_SOURCES := $(sort $(wildcard $(addprefix $(RUNTIME)/,$(TC_SOURCES_$(PLAT
 
 TC_CFLAGS := -Wall -Wextra -Werror -O2 -fomit-frame-pointer -fno-math-errno -ffp-contract=off -fwrapv -fno-strict-aliasing -I. -I$(RUNTIME)
 TC_CFLAGS += $(if $(STACK_BYTES),-DTC_STACK_BYTES=$(STACK_BYTES)) $(if $(filter 1,$(PROFILE)),-DTC_PROFILE)
+TC_CFLAGS += $(if $(CLOCK_MHZ),-DCLOCK_MHZ=$(CLOCK_MHZ))
 
 # $(call require,PROGRAM,ADVICE) in a recipe stops the build when PROGRAM is missing.
 require = $(if $(shell command -v $(firstword $(1))),,$(error $(firstword $(1)) was not found. $(2)))

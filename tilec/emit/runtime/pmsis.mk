@@ -17,11 +17,15 @@ else
 APP := network
 APP_SRCS := $(SOURCES) $(RUNTIME_SOURCES)
 APP_CFLAGS += -O2
-APP_LDFLAGS += $(LDFLAGS) -lm
+# The SDK's own -lgcc comes too early for libm's helpers.
+APP_LDFLAGS += $(LDFLAGS) -lm -lgcc
 READFS_FILES := $(abspath $(IMAGES))
 override TARGET_BUILD_DIR := $(CURDIR)/$(BUILD)
 
 include $(RULES_DIR)/pmsis_rules.mk
+
+# For a board the SDK's `run` would not build first.
+run: build
 
 # Our sources alone get the strict flags. The SDK's headers need GNU C, and count as system headers.
 COMPILE := $(PULP_CC) $(patsubst -I%,-isystem %,$(PULP_APP_CFLAGS_$(APP))) -std=gnu99 $(TC_CFLAGS) $(CFLAGS)

@@ -1,4 +1,4 @@
-/* Where the chips differ, whatever the target file says. Assembly includes this too. */
+/* What is so on each chip, whatever the target file says. Assembly includes this too. */
 #ifndef TC_CHIP_H
 #define TC_CHIP_H
 
@@ -18,5 +18,10 @@
 #define TC_MCHAN_PORT                TC_ON_CHIP(0x10204400, 0x10204800)
 #define TC_L1_END                    TC_ON_CHIP(0x10040000, 0x10020000)
 #define TC_SIMULATOR_HAS_L3          TC_ON_CHIP(1,          0)
+
+/* Siracusa's uDMA has 20 bits for a size or a stride. Its HyperBus has two transaction ids, and where the simulator
+ * waits for a free one, the design hands out one that is in use. GAP9's limits are not public, and taken to be the same. */
+#define TC_L3_MAX_BYTES 1048575u
+#define TC_L3_MAX_REQUESTS 2
 
 #endif

@@ -9,7 +9,7 @@ typedef struct {
 } tc_dma_t;
 
 typedef struct {
-    uint32_t ticket;
+    uint32_t ticket, last_request;
 } tc_l3_t;
 
 #endif

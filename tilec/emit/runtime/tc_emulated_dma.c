@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tc_emulator.h"
+#include "tc_l3_queue.h"
 
 #define POISON 0xA5
 
@@ -25,6 +26,7 @@ typedef struct {
 } engine_t;
 
 static engine_t dma, l3;
+static int l3_requests_in_flight;
 
 static queue_t *find_queue(engine_t *engine, uint32_t ticket) {
     for (int index = 0; index < TC_MAX_HANDLES; index++)
@@ -155,25 +157,54 @@ void tc_dma_out_2d(tc_dma_t *handle, const void *l1, void *l2, uint32_t bytes, u
 
 void tc_dma_wait(tc_dma_t *handle) { finish(&dma, __func__, &handle->ticket); }
 
-static void l3_command(const char *call, tc_l3_t *handle, int inward, const void *l2, uint32_t address, uint32_t bytes,
-                       uint32_t row_bytes, uint32_t stride) {
+static void check_l3_field(const char *field, uint32_t bytes) {
+    if (bytes > TC_L3_MAX_BYTES)
+        tc_fail("L3: a %s of %lu bytes exceeds the limit of %lu", field, (unsigned long)bytes,
+                (unsigned long)TC_L3_MAX_BYTES);
+}
+
+static void start_request(uint32_t number, tc_l3_t *handle, int inward, const void *l2, uint32_t address,
+                          uint32_t bytes, uint32_t row_bytes, uint32_t stride) {
+    const char *call = inward ? "tc_l3_in" : "tc_l3_out";
     queue_t *queue = open_queue(&l3, call, handle->ticket);
+    (void)number;
+    if (++l3_requests_in_flight > TC_L3_MAX_REQUESTS)
+        tc_fail("%s: more than %d requests are in flight", call, TC_L3_MAX_REQUESTS);
+    check_l3_field("size", bytes);
+    check_l3_field("stride", stride);
     uint32_t rows = count_rows(call, bytes, row_bytes);
     tc_require_l2(call, l2, bytes);
-    uint8_t *far = tc_require_l3(call, address, span_bytes(rows, row_bytes, stride));
-    enqueue(queue, inward, l2, far, rows, row_bytes, stride);
+    enqueue(queue, inward, l2, tc_require_l3(call, address, span_bytes(rows, row_bytes, stride)), rows, row_bytes, stride);
     TC_COUNT_L3(tc_traffic, bytes);
 }
 
-void tc_l3_begin(tc_l3_t *handle) { handle->ticket = begin(&l3, __func__); }
+/* Its bytes still move only at its handle's wait, which is all that a schedule may rely on. */
+static void finish_request(uint32_t number) {
+    (void)number;
+    l3_requests_in_flight--;
+}
+
+static void copy_now(int inward, const void *l2, uint32_t address, uint32_t bytes) {
+    const char *call = inward ? "tc_l3_read" : "tc_l3_write";
+    tc_require_core(TC_CONTROLLER, call);
+    check_l3_field("size", bytes);
+    uint8_t *far = tc_require_l3(call, address, bytes);
+    memcpy(inward ? (void *)l2 : far, inward ? far : l2, bytes);
+}
+
+void tc_l3_begin(tc_l3_t *handle) { *handle = (tc_l3_t){begin(&l3, __func__), finished_requests}; }
 
 void tc_l3_in(tc_l3_t *handle, void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes, uint32_t l3_stride) {
-    l3_command(__func__, handle, 1, l2, address, bytes, row_bytes, l3_stride);
+    issue(handle, 1, l2, address, bytes, row_bytes, l3_stride);
 }
 
 void tc_l3_out(tc_l3_t *handle, const void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes,
                uint32_t l3_stride) {
-    l3_command(__func__, handle, 0, l2, address, bytes, row_bytes, l3_stride);
+    issue(handle, 0, l2, address, bytes, row_bytes, l3_stride);
 }
 
-void tc_l3_wait(tc_l3_t *handle) { finish(&l3, __func__, &handle->ticket); }
+void tc_l3_wait(tc_l3_t *handle) {
+    if (handle->ticket)
+        finish_through(handle->last_request);
+    finish(&l3, __func__, &handle->ticket);
+}

@@ -132,13 +132,3 @@ int tc_l3_load(uint32_t address, const char *image_file, uint32_t bytes) {
     printf("tilec runtime: cannot read %lu bytes from %s\n", (unsigned long)bytes, image_file);
     return -1;
 }
-
-void tc_l3_write(uint32_t address, const void *l2, uint32_t bytes) {
-    tc_require_core(TC_CONTROLLER, __func__);
-    memcpy(tc_require_l3(__func__, address, bytes), l2, bytes);
-}
-
-void tc_l3_read(uint32_t address, void *l2, uint32_t bytes) {
-    tc_require_core(TC_CONTROLLER, __func__);
-    memcpy(l2, tc_require_l3(__func__, address, bytes), bytes);
-}

@@ -35,7 +35,7 @@ typedef struct {
 } tc_dma_t;
 
 typedef struct {
-    uint32_t last_command;
+    uint32_t last_request;
 } tc_l3_t;
 
 extern tc_counters_t tc_traffic;

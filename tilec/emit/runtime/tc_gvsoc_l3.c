@@ -23,20 +23,17 @@
 #define MODE_READ 4u
 #define CHANNEL_START_WORDS 0x14u
 #define LATENCY_CYCLES 6
-#define QUEUE_DEPTH 8
 #define RAM_BYTES (8u << 20)
 
-static uint32_t used_bytes, issued_commands;
+#include "tc_l3_calls.h"
+
+static uint32_t used_bytes;
 
 static uint32_t pending_commands(void) { return HYPER_STATUS >> 1 & 0xFF; }
 
-static void issue(tc_l3_t *handle, int inward, const void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes,
-                  uint32_t stride) {
+static void push_command(int inward, const void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes,
+                         uint32_t stride) {
     uint32_t channel = inward ? HYPER_RECEIVE : HYPER_SEND;
-    if (!bytes)
-        return;
-    while (pending_commands() == QUEUE_DEPTH) {
-    }
     TC_COMPILER_FENCE();
     HYPER_MODE = MODE_LINEAR | (inward ? MODE_READ : 0);
     HYPER_ADDRESS = address;
@@ -46,18 +43,27 @@ static void issue(tc_l3_t *handle, int inward, const void *l2, uint32_t address,
     TC_REGISTER(channel) = (uint32_t)l2;
     TC_REGISTER(channel + 4) = bytes;
     TC_REGISTER(channel + 8) = CHANNEL_START_WORDS;
-    handle->last_command = ++issued_commands;
 }
 
-/* Commands finish in order, so the handle's are done once only later ones are pending. */
-void tc_l3_wait(tc_l3_t *handle) {
-    while (handle->last_command && pending_commands() > issued_commands - handle->last_command) {
+static void wait_until_pending(uint32_t commands) {
+    while (pending_commands() > commands) {
     }
-    handle->last_command = 0;
     TC_COMPILER_FENCE();
 }
 
-#include "tc_l3_queue.h"
+static void start_request(uint32_t number, tc_l3_t *handle, int inward, const void *l2, uint32_t address,
+                          uint32_t bytes, uint32_t row_bytes, uint32_t stride) {
+    (void)number;
+    (void)handle;
+    push_command(inward, l2, address, bytes, row_bytes, stride);
+}
+
+static void finish_request(uint32_t number) { wait_until_pending(started_requests - number - 1); }
+
+static void copy_now(int inward, const void *l2, uint32_t address, uint32_t bytes) {
+    push_command(inward, l2, address, bytes, bytes, 0);
+    wait_until_pending(0);
+}
 
 void tc_l3_reset(void) {
     used_bytes = 0;
@@ -72,18 +78,6 @@ int tc_l3_acquire(uint32_t bytes, uint32_t *base) {
     *base = used_bytes;
     used_bytes += bytes;
     return 0;
-}
-
-void tc_l3_write(uint32_t address, const void *l2, uint32_t bytes) {
-    tc_l3_t handle = {0};
-    issue(&handle, 0, l2, address, bytes, bytes, 0);
-    tc_l3_wait(&handle);
-}
-
-void tc_l3_read(uint32_t address, void *l2, uint32_t bytes) {
-    tc_l3_t handle = {0};
-    receive(&handle, l2, address, bytes, bytes, 0);
-    tc_l3_wait(&handle);
 }
 
 int tc_l3_load(uint32_t address, const char *image_file, uint32_t bytes) {

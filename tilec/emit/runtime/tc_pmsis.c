@@ -13,7 +13,8 @@ typedef struct {
     void *argument;
 } job_t;
 
-void tc_l3_close(void);
+/* tc_pmsis_l3.c replaces this, where L3 is used. */
+__attribute__((weak)) void tc_l3_close(void) {}
 
 /* Counting in L1 is cheap, but closing the cluster loses L1. */
 PI_L1 tc_counters_t tc_traffic;
@@ -59,15 +60,15 @@ void tc_l1_release(uint8_t *block, uint32_t bytes) {
 
 static void run_core(void *argument) {
     const job_t *job = argument;
-    int core = pi_core_id();
-    if (core == 0) {
-        pi_perf_conf(1 << PI_PERF_CYCLES);
-        pi_perf_start();
-    }
-    job->entry(job->argument, core);
+    job->entry(job->argument, pi_core_id());
 }
 
-static void fork_cores(void *job) { pi_cl_team_fork(TC_CORES, run_core, job); }
+/* The GAP SDK lets only the core that runs the task start the cluster's timer. */
+static void fork_cores(void *job) {
+    pi_perf_conf(1 << PI_PERF_CYCLES);
+    pi_perf_start();
+    pi_cl_team_fork(TC_CORES, run_core, job);
+}
 
 void tc_cluster_run(void (*entry)(void *arg, int core), void *arg) {
     static job_t job;

@@ -15,11 +15,10 @@
 #define TC_HAS_CYCLES 1
 #define TC_HOT static inline __attribute__((always_inline))
 
-/* In the shared banks of L2. By default an array can land in the controller's code bank, where DMA is far slower. */
+/* In the shared banks of L2. By default an array can land in the controller's 64 KiB, which it may overflow, and where
+ * DMA is far slower. */
 #define TC_L2_DATA PI_L2 __attribute__((aligned(8)))
-#ifdef TC_TARGET_SIRACUSA
 #define TC_L2_CONST __attribute__((section(".l2_data.const"), aligned(8)))
-#endif
 
 /* The first command takes a hardware counter, and the rest are merged into it. */
 typedef struct {
@@ -28,7 +27,7 @@ typedef struct {
 } tc_dma_t;
 
 typedef struct {
-    uint32_t last_command;
+    uint32_t last_request;
 } tc_l3_t;
 
 extern tc_counters_t tc_traffic;

@@ -4,13 +4,7 @@
 
 #include "tc_runtime.h"
 
-void tc_l3_close(void);
-
-#if TC_L3_SIZE == 0
-
-void tc_l3_close(void) {}
-
-#else
+#if TC_L3_SIZE
 
 #include "bsp/bsp.h"
 #include "bsp/flash.h"
@@ -27,16 +21,14 @@ void tc_l3_close(void) {}
 #define pi_default_ram_conf_init pi_hyperram_conf_init
 #endif
 
-#define REQUESTS 4
+#include "tc_l3_calls.h"
+
 #define CHUNK_BYTES 2048
 
 static struct pi_device ram;
 static int ram_is_open;
 static uint32_t used_bytes;
-
-/* Command n uses request n % REQUESTS, once command n - REQUESTS has finished. */
-static pi_cl_ram_req_t requests[REQUESTS];
-static uint32_t issued_commands, finished_commands;
+static pi_cl_ram_req_t requests[TC_L3_MAX_REQUESTS];
 
 static int open_ram(void) {
     static struct pi_default_ram_conf configuration;
@@ -60,20 +52,11 @@ int tc_l3_acquire(uint32_t bytes, uint32_t *base) {
     return 0;
 }
 
-void tc_l3_write(uint32_t address, const void *l2, uint32_t bytes) {
-    if (bytes)
+static void copy_now(int inward, const void *l2, uint32_t address, uint32_t bytes) {
+    if (inward)
+        pi_ram_read(&ram, address, (void *)l2, bytes);
+    else
         pi_ram_write(&ram, address, (void *)l2, bytes);
-}
-
-void tc_l3_read(uint32_t address, void *l2, uint32_t bytes) {
-    static uint8_t last_word[4] TC_L2_DATA;
-    uint32_t whole_words = bytes & ~3u;
-    if (whole_words)
-        pi_ram_read(&ram, address, l2, whole_words);
-    if (bytes > whole_words) {
-        pi_ram_read(&ram, address + whole_words, last_word, bytes - whole_words);
-        memcpy((uint8_t *)l2 + whole_words, last_word, bytes - whole_words);
-    }
 }
 
 static int copy_file(pi_fs_file_t *file, uint32_t address, uint32_t bytes) {
@@ -115,31 +98,16 @@ int tc_l3_load(uint32_t address, const char *image_file, uint32_t bytes) {
     return status;
 }
 
-static void finish_through(uint32_t command) {
-    while (finished_commands < command)
-        pi_cl_ram_copy_wait(&requests[finished_commands++ % REQUESTS]);
-}
-
-static void issue(tc_l3_t *handle, int inward, const void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes,
-                  uint32_t stride) {
-    if (!bytes)
-        return;
-    if (issued_commands - finished_commands == REQUESTS)
-        finish_through(finished_commands + 1);
-    pi_cl_ram_req_t *request = &requests[issued_commands % REQUESTS];
+static void start_request(uint32_t number, tc_l3_t *handle, int inward, const void *l2, uint32_t address,
+                          uint32_t bytes, uint32_t row_bytes, uint32_t stride) {
+    pi_cl_ram_req_t *request = &requests[number % TC_L3_MAX_REQUESTS];
+    (void)handle;
     if (row_bytes == bytes)
         pi_cl_ram_copy(&ram, address, (void *)l2, bytes, inward, request);
     else
         pi_cl_ram_copy_2d(&ram, address, (void *)l2, bytes, stride, row_bytes, inward, request);
-    handle->last_command = ++issued_commands;
 }
 
-void tc_l3_wait(tc_l3_t *handle) {
-    finish_through(handle->last_command);
-    handle->last_command = 0;
-    __asm__ volatile("" ::: "memory");
-}
-
-#include "tc_l3_queue.h"
+static void finish_request(uint32_t number) { pi_cl_ram_copy_wait(&requests[number % TC_L3_MAX_REQUESTS]); }
 
 #endif

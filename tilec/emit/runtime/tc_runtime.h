@@ -96,7 +96,7 @@ TC_HOT void tc_dma_out_2d(tc_dma_t *handle, const void *l1, void *l2, uint32_t b
                           uint32_t l2_stride);
 TC_HOT void tc_dma_wait(tc_dma_t *handle);
 
-/* The same between L2 (contiguous) and L3, with no limit on length. One row is `row_bytes == bytes`. */
+/* The same between L2 (contiguous) and L3, with no limit on length or stride. One row is `row_bytes == bytes`. */
 void tc_l3_begin(tc_l3_t *handle);
 void tc_l3_in(tc_l3_t *handle, void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes, uint32_t l3_stride);
 void tc_l3_out(tc_l3_t *handle, const void *l2, uint32_t address, uint32_t bytes, uint32_t row_bytes,
