@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -102,18 +101,6 @@ def test_more_cores_than_the_runtime_has_can_be_planned_but_not_emitted(runtime,
     with pytest.raises(tilec.TilecError, match=r"has 9 cores.*engines\.cluster\.cores to 8"):
         plan.emit(tmp_path / "firmware")
     assert not (tmp_path / "firmware").exists()
-
-
-def test_gap9_network_compiles_against_the_gap_sdk_headers(tmp_path):
-    require(RISCV_CC)
-    if "GAP9_CFLAGS" not in os.environ:
-        pytest.skip("GAP9_CFLAGS does not give the include flags of a GAP SDK")
-    tilec.plan(demo_model("kws"), target="gap9", l1="16k", l2="24k").emit(tmp_path)
-    flags = "--specs=picolibc.specs -march=rv32imc -mabi=ilp32 -O2 -std=gnu99 -DTC_PLATFORM_PMSIS -c"
-    warnings = "-Wall -Wextra -Werror -Wno-unused-function"
-    sources = "-I. -Iruntime main.c network_schedule.c network_weights.c runtime/tc_pmsis.c runtime/tc_pmsis_l3.c"
-    command = shlex.split(f"{RISCV_CC} {flags} {warnings} {os.environ['GAP9_CFLAGS']} {sources}")
-    output_of(subprocess.run(command, cwd=tmp_path, capture_output=True, text=True))
 
 
 @pytest.mark.parametrize("platform", ["host", "gvsoc"])

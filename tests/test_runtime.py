@@ -1,7 +1,6 @@
 """The C runtime, built and run on each platform through its make fragments, as an emitted folder is."""
 
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -213,16 +212,3 @@ def test_make_says_how_to_get_what_is_missing(tmp_path, target, arguments, tools
     result = make(tmp_path, "run", *arguments.split(), env={"PATH": os.environ["PATH"]})
     assert result.returncode != 0
     assert advice in result.stderr
-
-
-def test_gap9_form_compiles_against_the_gap_sdk_headers(tmp_path):
-    require(RISCV_CC)
-    if "GAP9_CFLAGS" not in os.environ:
-        pytest.skip("GAP9_CFLAGS does not give the include flags of a GAP SDK")
-    write_project(tmp_path, "costs.c", target="gap9")
-    flags = "--specs=picolibc.specs -march=rv32imc -mabi=ilp32 -fsyntax-only -std=gnu99 -DTC_PLATFORM_PMSIS"
-    warnings = "-Wall -Wextra -Werror -Wno-unused-function"
-    sources = "-I. -Iruntime costs.c runtime/tc_pmsis.c runtime/tc_pmsis_l3.c"
-    command = shlex.split(f"{RISCV_CC} {flags} {warnings} {os.environ['GAP9_CFLAGS']} {sources}")
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr

@@ -204,12 +204,19 @@ class Plan:
         atol: float | None = None,
         name: str = "network",
         force: bool = False,
+        library: bool = False,
     ) -> Path:
-        """Write the C project. Its self-test runs the sample inputs, and expects `expect` or the host's outputs."""
+        """Write the C project. Its self-test runs the sample inputs, and expects `expect` or the host's outputs.
+
+        A `library` has no self-test: only what an application links, with a make fragment and a CMake target.
+        """
         from tilec.emit.folder import write_folder
         from tilec.emit.project import Sample, check_prefix, project_files
 
         check_prefix(name)
+        if library and (expect is not None or atol is not None):
+            flag = "--expect" if expect is not None else "--atol"
+            raise TilecError(f"{flag} is for the self-test, which --library leaves out; drop one of them")
         if atol is not None and not (math.isfinite(atol) and atol >= 0):
             raise TilecError(f"--atol: {atol} is not a tolerance; use 0 or more")
         if self.graph.host_only:
@@ -218,13 +225,15 @@ class Plan:
         if self.specialised(inputs) is not self:
             static = ", ".join(map(repr, self.graph.static_inputs))
             raise TilecError(f"--inputs: the plan was made for other values of {static}; plan again with these inputs")
-        if expect is None:
+        if library:
+            sample = None
+        elif expect is None:
             sample = Sample(inputs, self.run(inputs), atol)
         else:
             sample = Sample(inputs, named_arrays(expect, names, "--expect"), atol or 0.0)
             if set(sample.outputs) != set(names):
                 raise TilecError(f"--expect: it holds {list(sample.outputs)}; key the arrays by the outputs {names}")
-        write_folder(Path(folder), project_files(self.schedule, name, sample), force)
+        write_folder(Path(folder), project_files(self.schedule, name, sample), force, name if library else None)
         return Path(folder)
 
 

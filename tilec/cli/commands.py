@@ -124,19 +124,24 @@ def emit(
     atol: Annotated[float | None, typer.Option(help="The self-test's absolute tolerance.")] = None,
     name: Annotated[str, typer.Option(metavar="PREFIX", help="The prefix of every C symbol.")] = "network",
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that are not tilec's, or edited.")] = False,
+    library: Annotated[bool, typer.Option("--library", help="Only what an application links: no self-test.")] = False,
     *,
     flags: dict[str, Any],
 ) -> None:
-    """Write the schedule as a C project with a self-test."""
+    """Write the schedule as a C project with a self-test, or as a library."""
     from tilec.cli.plan_table import print_totals
 
     with progress() as show:
         planned = open_plan(model, flags, show)
-        planned.emit(output, expect=expect, atol=atol, name=name, force=force)
+        planned.emit(output, expect=expect, atol=atol, name=name, force=force, library=library)
     notify(planned.notices)
-    _notify_random_inputs(planned)
+    if library:
+        next_step = f"include {output / name}.mk in your Makefile, or {name}.cmake in your CMakeLists.txt"
+    else:
+        _notify_random_inputs(planned)
+        next_step = f"make -C {shlex.quote(str(output))} run PLATFORM=host    (or qemu, gvsoc, pmsis)"
     print_totals(planned)
-    say(f"Next    make -C {shlex.quote(str(output))} run PLATFORM=host    (or qemu, gvsoc, pmsis)")
+    say(f"Next    {next_step}")
 
 
 def ops(model: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None, as_json: Json = False) -> None:

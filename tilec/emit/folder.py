@@ -12,15 +12,17 @@ from tilec.ir.errors import TilecError
 MANIFEST = "tilec-files.json"  # The hash of each file as tilec wrote it.
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes], force: bool) -> None:
+def write_folder(folder: Path, files: Mapping[str, bytes], force: bool, library: str | None = None) -> None:
+    """Each `library` has a manifest of its own, so that it shares the folder's runtime but leaves the rest alone."""
     if folder.exists() and not folder.is_dir():
         raise TilecError(f"{folder} is a file; give a folder to emit into")
-    written = _manifest(folder, force)
+    own = f"tilec-files.{library}.json" if library else MANIFEST
+    written = _manifest(folder / own, force)
+    others = [_manifest(path, force) for path in sorted(folder.glob("tilec-files*.json")) if path.name != own]
     digests = {name: _digest(content) for name, content in files.items()}
     present = {name: _digest_of(folder / name) for name in {*files, *written} if (folder / name).exists()}
-    foreign = sorted(
-        name for name in files if name in present and present[name] not in (digests[name], written.get(name))
-    )
+    known = {entry for listed in (digests, written, *others) for entry in listed.items()}
+    foreign = sorted(name for name in files if name in present and (name, present[name]) not in known)
     if foreign and not force:
         raise TilecError(
             f"{folder} holds {', '.join(foreign)}, which tilec did not write or which changed since; "
@@ -30,12 +32,12 @@ def write_folder(folder: Path, files: Mapping[str, bytes], force: bool) -> None:
     for name in files:  # Also beside those that stay as they are.
         remove_abandoned_drafts(folder / name)
     with ExitStack() as drafts:  # No file is replaced until all are complete.
-        for name, content in {MANIFEST: manifest, **files}.items():
-            if name == MANIFEST or present.get(name) != digests[name]:
+        for name, content in {own: manifest, **files}.items():
+            if name == own or present.get(name) != digests[name]:
                 file = drafts.enter_context(replacing(folder / name))
                 file.write(content)
                 file.flush()
-    for name in written.keys() - files.keys():
+    for name in set(written).difference(files, *others):
         if present.get(name) == written[name] and (folder / name).resolve().is_relative_to(folder.resolve()):
             (folder / name).unlink()
 
@@ -51,12 +53,12 @@ def _digest_of(path: Path) -> str:
         raise TilecError(f"{path} is in the way and cannot be read: {error.strerror}; emit elsewhere") from None
 
 
-def _manifest(folder: Path, force: bool) -> dict[str, str]:
-    if not (folder / MANIFEST).exists():
+def _manifest(path: Path, force: bool) -> dict[str, str]:
+    if not path.exists():
         return {}
     try:
-        return dict(json.loads(read_text(folder / MANIFEST)).items())
+        return {name: str(digest) for name, digest in json.loads(read_text(path)).items()}
     except (ValueError, AttributeError):
         if force:
             return {}
-        raise TilecError(f"{folder / MANIFEST} is damaged; emit elsewhere, or overwrite with --force") from None
+        raise TilecError(f"{path} is damaged; emit elsewhere, or overwrite with --force") from None

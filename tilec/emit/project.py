@@ -17,7 +17,7 @@ from tilec.emit.functions import Functions
 from tilec.emit.stage_text import StagePrinter
 from tilec.ir.dtypes import FLOAT32, INT32, Array
 from tilec.ir.errors import TilecError
-from tilec.ir.graph import Port, Ports
+from tilec.ir.graph import Port, Ports, flat_ports
 from tilec.ir.memories import Memory
 from tilec.ir.ports import input_arrays
 from tilec.ir.schedule import Schedule
@@ -48,7 +48,8 @@ def check_prefix(name: str) -> None:
         )
 
 
-def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, bytes]:
+def project_files(schedule: Schedule, name: str, sample: Sample | None) -> dict[str, bytes]:
+    """With a self-test of `sample`, or else only what an application links."""
     graph, target = schedule.graph, schedule.target
     check_cores(target)
     calls = [call for stage in schedule.stages for call in stage.calls]
@@ -59,13 +60,7 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
     sequence = printer.sequence(schedule.body)
     images = {memory: np.zeros(image_size(schedule, memory), np.uint8) for memory in (Memory.WEIGHTS, Memory.L3)}
     write_constants(schedule, invocations, images)
-    checks: list[tuple[Port, Expectation]] = []
-    for output, ports in graph.outputs.items():
-        checks += _checks(output, ports, sample.outputs[output], sample)
-    samples = [array.tobytes() for _, array in input_arrays(graph, sample.inputs)]
-    bounds = [bound for _, check in checks for bound in (check.low, check.high)]
-    offsets, sample_bytes = _joined(samples + bounds)
-    facts = {
+    facts: dict[str, Any] = {
         "name": name,
         "target": target,
         "sizes": {memory.name: size for memory, size in schedule.sizes.items()},
@@ -78,17 +73,16 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
         "l3_weight_bytes": images[Memory.L3].size,
         "homes": schedule.homes,
         "inputs": graph.input_ports,
-        "outputs": [port for port, _ in checks],
-        "samples": samples,
-        "sample": sample_bytes,
-        "offsets": offsets,
-        "sample_in_l3": sample_needs_l3(schedule, len(sample_bytes)),
-        "expectations": [expected for _, expected in checks],
+        "outputs": [part for output, ports in graph.outputs.items() for part in _with_counts(output, ports)],
+        "library": sample is None,
     }
-    templates = {
-        "Makefile": "Makefile",
+    if sample is None:
+        templates = {f"{name}.mk": "library.mk", f"{name}.cmake": "library.cmake"}
+    else:
+        templates = {"Makefile": "Makefile", "main.c": "main.c"}
+        facts |= _self_test_facts(schedule, sample)
+    templates |= {
         "tc_config.h": "tc_config.h",
-        "main.c": "main.c",
         f"{name}_api.h": "api.h",
         f"{name}_kernels.h": "kernels.h",
         f"{name}_schedule.c": "schedule.c",
@@ -100,13 +94,27 @@ def project_files(schedule: Schedule, name: str, sample: Sample) -> dict[str, by
     }
     if images[Memory.L3].size:
         files[f"{name}_weights.bin"] = images[Memory.L3].tobytes()
-    if facts["sample_in_l3"]:
-        files["sample.bin"] = sample_bytes
+    if facts.get("sample_in_l3"):
+        files["sample.bin"] = facts["sample"]
     # Those of the cluster are always there, as another network's files may be built in this folder.
     headers |= {path.name: path for path in CLUSTER_HEADERS}
     files |= {f"runtime/{file}": path.read_bytes() for file, path in headers.items()}
     runtime = (path for path in sorted(_RUNTIME.rglob("*")) if path.is_file())
     return files | {f"runtime/{path.relative_to(_RUNTIME).as_posix()}": path.read_bytes() for path in runtime}
+
+
+def _self_test_facts(schedule: Schedule, sample: Sample) -> dict[str, Any]:
+    graph = schedule.graph
+    checks = [x for name, ports in graph.outputs.items() for x in _checks(name, ports, sample.outputs[name], sample)]
+    samples = [array.tobytes() for _, array in input_arrays(graph, sample.inputs)]
+    offsets, sample_bytes = _joined(samples + [bound for check in checks for bound in (check.low, check.high)])
+    return {
+        "samples": samples,
+        "sample": sample_bytes,
+        "offsets": offsets,
+        "sample_in_l3": sample_needs_l3(schedule, len(sample_bytes)),
+        "expectations": checks,
+    }
 
 
 def _joined(parts: Sequence[bytes]) -> tuple[dict[bytes, int], bytes]:
@@ -116,8 +124,15 @@ def _joined(parts: Sequence[bytes]) -> tuple[dict[bytes, int], bytes]:
     return dict(zip(padded, offsets)), b"".join(padded.values())
 
 
-def _checks(name: str, ports: Ports, value: Any, sample: Sample) -> Iterator[tuple[Port, Expectation]]:
+def _with_counts(name: str, ports: Ports) -> Iterator[Port]:
     """Each output tensor, followed by the run-time counts of its axes."""
+    for port in flat_ports(ports):
+        yield port
+        yield from (Port(f"{name}.shape[{axis}]", buffer, ()) for axis, buffer in port.counts)
+
+
+def _checks(name: str, ports: Ports, value: Any, sample: Sample) -> Iterator[Expectation]:
+    """One for each port of `_with_counts`."""
     if isinstance(ports, list):
         if len(value) != len(ports):
             raise TilecError(f"--expect: output {name!r} must be a sequence of {len(ports)} tensors, not {len(value)}")
@@ -126,10 +141,10 @@ def _checks(name: str, ports: Ports, value: Any, sample: Sample) -> Iterator[tup
     elif isinstance(ports, Port):
         array: Array = np.asarray(value)
         atol = default_tolerance(ports.buffer.dtype, array) if sample.atol is None else sample.atol
-        yield ports, expectation(ports, array, atol)
-        for axis, buffer in ports.counts:
-            count = Port(f"{name}.shape[{axis}]", buffer, ())
-            yield count, expectation(count, np.asarray(array.shape[axis], INT32), 0)
+        counts = list(_with_counts(name, ports))[1:]
+        yield expectation(ports, array, atol)
+        for count, (axis, _) in zip(counts, ports.counts):
+            yield expectation(count, np.asarray(array.shape[axis], INT32), 0)
 
 
 @cache

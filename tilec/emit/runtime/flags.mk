@@ -5,7 +5,7 @@ BUILD := build/$(PLATFORM)
 include $(RUNTIME)/sources.mk
 RUNTIME_SOURCES := $(sort $(wildcard $(addprefix $(RUNTIME)/,$(TC_SOURCES_$(PLATFORM)))))
 
-TC_CFLAGS := -Wall -Wextra -Werror -O2 -fomit-frame-pointer -fno-math-errno -ffp-contract=off -fwrapv -fno-strict-aliasing -I. -I$(RUNTIME)
+TC_CFLAGS := -Wall -Wextra -Werror $(TC_OPTIONS) $(TC_PLATFORM_$(PLATFORM)) $(TILEC_PATH_FLAGS) -I. -I$(RUNTIME)
 TC_CFLAGS += $(if $(STACK_BYTES),-DTC_STACK_BYTES=$(STACK_BYTES)) $(if $(filter 1,$(PROFILE)),-DTC_PROFILE)
 TC_CFLAGS += $(if $(CLOCK_MHZ),-DCLOCK_MHZ=$(CLOCK_MHZ))
 

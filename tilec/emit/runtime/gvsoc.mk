@@ -20,7 +20,6 @@ endif
 include $(RUNTIME)/riscv.mk
 
 LINKER_SCRIPT := $(RUNTIME)/gvsoc.ld
-TC_CFLAGS += -DTC_PLATFORM_GVSOC
 TC_LDFLAGS += $(if $(CLANG_TARGET),,-nostartfiles) -Wl,--defsym=__l2_bytes=$(L2_BYTES) -T$(LINKER_SCRIPT)
 
 include $(RUNTIME)/build.mk

@@ -4,7 +4,6 @@ include $(dir $(lastword $(MAKEFILE_LIST)))flags.mk
 SANITIZE ?= 1
 COMPILER := $(CC)
 COMPILER_ADVICE := Install gcc or clang (Debian: apt install gcc) or set CC
-TC_CFLAGS += -DTC_PLATFORM_HOST
 ifneq ($(SANITIZE),0)
 TC_CFLAGS += -DTC_SANITIZE -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 endif

@@ -2,7 +2,7 @@
 include $(dir $(lastword $(MAKEFILE_LIST)))flags.mk
 
 # The SDK declares static functions that it never defines.
-TC_CFLAGS += -DTC_PLATFORM_PMSIS -Wno-unused-function
+TC_CFLAGS += -Wno-unused-function
 
 ifeq ($(TARGET),gap9)
 include $(RUNTIME)/gap9/gap_sdk.mk

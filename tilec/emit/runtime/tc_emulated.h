@@ -3,6 +3,7 @@
 #define TC_EMULATED_H
 
 #define TC_HOT extern
+#define TC_HAS_FOLDERS 1
 
 typedef struct {
     uint32_t ticket;

@@ -1,0 +1,73 @@
+# Each network's NAME.cmake includes this, and makes the target tilec::NAME.
+#
+# The target hands its sources to the executable, as only that gets an SDK's flags. TILEC_PLATFORM is pmsis under an
+# SDK, or else host. TILEC_IMAGES lists the files that must be in the flash file system.
+if(COMMAND tilec_add_network)
+  return()
+endif()
+
+# One of the lists that make reads.
+function(tilec_read_list runtime name result)
+  file(STRINGS "${runtime}/sources.mk" line REGEX "^${name} := ")
+  if(NOT line)
+    message(FATAL_ERROR "TILEC_PLATFORM is '${TILEC_PLATFORM}'; use pmsis or host")
+  endif()
+  string(REPLACE "${name} := " "" line "${line}")
+  separate_arguments(line)
+  set(${result} ${line} PARENT_SCOPE)
+endfunction()
+
+# The options are on the files, since an SDK's own, such as -Os, come after a target's.
+function(tilec_add_sources target runtime)
+  tilec_read_list("${runtime}" TC_OPTIONS options)
+  target_sources(${target} INTERFACE ${ARGN})
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "${options};-UTC_LACKS_OPTIONS")
+endfunction()
+
+function(tilec_add_runtime runtime)
+  tilec_read_list("${runtime}" TC_PLATFORM_${TILEC_PLATFORM} platform_flag)
+  tilec_read_list("${runtime}" TC_SOURCES_${TILEC_PLATFORM} patterns)
+  list(TRANSFORM patterns PREPEND "${runtime}/")
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  set(l3_sources ${sources})
+  list(FILTER sources EXCLUDE REGEX "_l3\\.c$")
+  list(FILTER l3_sources INCLUDE REGEX "_l3\\.c$")
+
+  add_library(tilec_runtime INTERFACE)
+  tilec_add_sources(tilec_runtime "${runtime}" ${sources})
+  target_compile_definitions(tilec_runtime INTERFACE ${platform_flag} TC_LACKS_OPTIONS)
+  target_link_libraries(tilec_runtime INTERFACE m)
+  if(TILEC_PLATFORM STREQUAL "pmsis")
+    target_link_libraries(tilec_runtime INTERFACE gcc) # For libm's helpers, under -nostdlib.
+  endif()
+  add_library(tilec_l3 INTERFACE)
+  if(l3_sources)
+    tilec_add_sources(tilec_l3 "${runtime}" ${l3_sources})
+  endif()
+endfunction()
+
+function(tilec_add_network name folder)
+  cmake_parse_arguments(NETWORK "USES_L3;HAS_IMAGE" "" "" ${ARGN})
+  if(NOT TILEC_PLATFORM AND (COMMAND setupos OR CMAKE_CROSSCOMPILING))
+    set(TILEC_PLATFORM pmsis)
+  elseif(NOT TILEC_PLATFORM)
+    set(TILEC_PLATFORM host)
+  endif()
+  if(NOT TARGET tilec_runtime)
+    tilec_add_runtime("${folder}/runtime")
+  endif()
+
+  set(target tilec_network_${name})
+  add_library(${target} INTERFACE)
+  add_library(tilec::${name} ALIAS ${target})
+  tilec_add_sources(${target} "${folder}/runtime" "${folder}/${name}_schedule.c" "${folder}/${name}_weights.c")
+  target_include_directories(${target} INTERFACE "${folder}" "${folder}/runtime")
+  target_link_libraries(${target} INTERFACE tilec_runtime)
+  if(NETWORK_USES_L3)
+    target_link_libraries(${target} INTERFACE tilec_l3)
+  endif()
+  if(NETWORK_HAS_IMAGE)
+    target_compile_definitions(${target} INTERFACE "TC_FOLDER_OF_${name}=\"${folder}/\"")
+    set(TILEC_IMAGES ${TILEC_IMAGES} "${folder}/${name}_weights.bin" PARENT_SCOPE)
+  endif()
+endfunction()
