@@ -185,6 +185,14 @@ def test_fault_fails_the_run_and_is_named(faults, platform, fault):
     assert FAULTS[platform][fault] in result.stdout + result.stderr
 
 
+@pytest.mark.parametrize("fault", ["exit_status", "stack_overflow", "trap"])
+def test_fault_fails_a_simulated_gap9_and_is_named(tmp_path, fault):
+    write_project(tmp_path, "faults.c", target="gap9", DMA_MAX_BYTES=256, DMA_MAX_ROW_BYTES=128)
+    result = run(tmp_path, "gvsoc", f"CFLAGS=-DFAULT={fault}", target="gap9")
+    assert result.returncode != 0
+    assert FAULTS["gvsoc"][fault] in result.stdout
+
+
 def test_sanitizers_can_be_switched_off(faults):
     assert lines_of_success(faults("host", "nothing", "SANITIZE=0")) == ["seen 0x0"]
 

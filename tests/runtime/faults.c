@@ -8,11 +8,18 @@
 #define NAME(name) TEXT(name)
 #define IS(name) (strcmp(fault, #name) == 0)
 
+/* GAP9's simulator executes the zeros that clang traps with. */
+#ifdef __riscv
+#define TRAP() __asm__ volatile(".4byte 0xFFFFFFFF")
+#else
+#define TRAP() __builtin_trap()
+#endif
+
 enum { L1_BYTES = 1024, L2_BYTES = 2048, L3_BYTES = 256 };
 
 static const char *volatile fault = NAME(FAULT);
 static uint8_t l2[L2_BYTES] TC_L2_DATA, undeclared[16] TC_L2_DATA;
-static uint32_t l3;
+uint32_t l3;
 static volatile uint8_t seen;
 
 static __attribute__((noinline)) void use_stack(void) {
@@ -23,7 +30,6 @@ static __attribute__((noinline)) void use_stack(void) {
 
 static void transfers(uint8_t *l1) {
     tc_dma_t handle = {0}, others[TC_MAX_HANDLES];
-    tc_l3_t far;
     if (!IS(unopened_handle))
         tc_dma_begin(&handle);
     for (int index = 0; index < (IS(seven_handles) ? TC_MAX_HANDLES : IS(interleaved)); index++)
@@ -39,9 +45,12 @@ static void transfers(uint8_t *l1) {
         seen = l1[0];
     if (!IS(never_waited))
         tc_dma_wait(&handle);
+#ifndef TC_LACKS_L3
+    tc_l3_t far;
     tc_l3_begin(&far);
     tc_l3_in(&far, l2 + 600, l3, 16, 8, L3_BYTES - 8 + IS(past_l3));
     tc_l3_wait(&far);
+#endif
 }
 
 static void work(void *arg, int core) {
@@ -60,16 +69,20 @@ static void work(void *arg, int core) {
     if (core == 1 && IS(kernel_overrun))
         l1[L1_BYTES] = 1;
     if (core == 1 && IS(trap))
-        __builtin_trap();
+        TRAP();
 }
 
 int main(void) {
-    if (tc_open() || tc_l3_acquire(L3_BYTES, &l3))
+    if (tc_open())
+        return 2;
+#ifndef TC_LACKS_L3
+    if (tc_l3_acquire(L3_BYTES, &l3))
         return 2;
     if (IS(missing_image) && tc_l3_load(l3, "absent.bin", 1))
         return 3;
     if (IS(short_image) && tc_l3_load(l3, "short.bin", L3_BYTES))
         return 3;
+#endif
     uint8_t *l1 = tc_l1_acquire(L1_BYTES);
     tc_l2_region(l2, sizeof l2);
     tc_cluster_run(work, l1);

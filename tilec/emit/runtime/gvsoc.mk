@@ -15,6 +15,9 @@ else
 SIMULATOR := $(GVSOC)
 SIMULATOR_ADVICE := Build gvsoc/gvsoc from GitHub with TARGETS=siracusa, then put install/bin on PATH or set GVSOC
 L2_BYTES := 2M
+ifeq ($(FLOAT),zfinx)
+$(warning GVSoC's Siracusa has float registers, so with FLOAT=zfinx its float results are wrong)
+endif
 endif
 
 include $(RUNTIME)/riscv.mk
