@@ -13,7 +13,8 @@ from tests.calls import Call, check_on_host_and_as_c, floats, model_of, parsed
 from tilec import backend
 from tilec.frontend.registry import OPERATORS
 from tilec.ir.errors import TilecError
-from tilec.readers.onnx.support import model_support, operator_rows, recorded_outcomes
+from tilec.readers.onnx.support import operator_rows, recorded_outcomes
+from tilec.readers.source import open_model
 
 OUTCOMES = recorded_outcomes()
 X = floats(7, 211)
@@ -91,7 +92,7 @@ def test_every_operator_of_the_default_domain_is_supported():
 
 def test_a_models_refused_operators_come_first_with_their_reasons():
     model = parsed("g (float[2] x) => (float[2] y) { a = Relu (x) b = Relu (a) c = Elu <leak = 1> (b) y = Zap (c) }")
-    rows = model_support(model)
+    rows = open_model(model).support()
     assert [(row.name, row.nodes, row.supported) for row in rows] == [
         ("Elu", 1, False),
         ("Zap", 1, False),

@@ -14,7 +14,7 @@ from tilec.frontend.model_inputs import InputSettings
 from tilec.frontend.registry import OPERATORS, Operator
 from tilec.ir.errors import ModelError, OperatorCrashError
 from tilec.readers.onnx.reading import read_graph
-from tilec.readers.onnx.support import model_support
+from tilec.readers.source import open_model
 
 X = floats(2, 3)
 
@@ -52,7 +52,7 @@ def test_a_crash_in_the_branch_that_the_sample_does_not_take_is_not_suppressed(b
 def test_a_crash_while_operators_are_looked_up_is_not_a_refusal(break_operator):
     break_operator("Neg", when=lambda node: int("typo"))
     with pytest.raises(OperatorCrashError, match=r"Neg node 'Neg0'.*ValueError"):
-        model_support(model_of([Call("Neg", X)])[0])
+        open_model(model_of([Call("Neg", X)])[0]).support()
 
 
 def test_narrowed_integers_do_not_put_the_blame_on_the_model(break_operator):

@@ -25,8 +25,8 @@ from tilec.plans.figures import StageFigures, stage_figures, totals
 from tilec.plans.flags import PlanningFlags, Request, read_flags
 from tilec.plans.plan_file import read_plan_file, write_plan_file
 from tilec.plans.samples import random_inputs
-from tilec.readers.onnx.reading import read_graph
-from tilec.readers.onnx.source import Model, ModelLike, named_arrays, open_model
+from tilec.readers.model import Model
+from tilec.readers.source import ModelLike, named_arrays, open_model
 from tilec.validate import validate
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def load_plan(path: str | PathLike[str], *, inputs: Any = None, progress: Progre
 
 def model_graph(model: Model, request: Request, samples: Mapping[str, Any]) -> Graph:
     try:
-        graph = read_graph(model.proto, InputSettings(samples, request.dims, request.shapes, request.types))
+        graph = model.graph(InputSettings(samples, request.dims, request.shapes, request.types))
     except ModelError as error:
         raise ModelError("\n".join(f"{model.label}: {line}" for line in str(error).splitlines())) from None
     # Copied, so that the plan notices if the caller later changes them in place.

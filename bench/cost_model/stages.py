@@ -11,7 +11,7 @@ from bench.cost_model.workloads import WORKLOADS
 from tilec.api import model_graph
 from tilec.planner.decisions import Decision, decisions, replay
 from tilec.plans.flags import read_flags
-from tilec.readers.onnx.source import open_model
+from tilec.readers.source import open_model
 
 
 def _data(target):

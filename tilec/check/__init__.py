@@ -15,13 +15,7 @@ from tilec.ir.errors import FitError, ModelError
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import layers
 from tilec.planner.planning import plan_graph
-from tilec.readers.onnx.oracle import (
-    NoOracleError,
-    ask_onnxruntime,
-    has_hidden_quantizers,
-    quantized_names,
-    with_quantizers_inlined,
-)
+from tilec.readers.model import NoOracleError
 
 
 @dataclass(frozen=True)
@@ -47,25 +41,25 @@ def compare(got: Any, expected: Any) -> tuple[float, bool]:
 class _Check:
     def __init__(self, plan: Plan, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         self._plan, self._inputs, self._outputs = plan, inputs, outputs
-        self._model, self._precision = with_quantizers_inlined(plan.model.proto), _precision(plan)
-        self._quantized = bool(quantized_names(self._model)) or has_hidden_quantizers(self._model)
+        self._oracle, self._precision = plan.model.oracle(), _precision(plan)
+        self._quantized = bool(self._oracle.quantized) or self._oracle.has_hidden_quantizers
 
     def verdict(self) -> Verdict:
         try:
-            expected = ask_onnxruntime(self._model, self._plan.graph, self._inputs)
+            expected = self._oracle.ask(self._plan.graph, self._inputs)
             return self._at_quantizers(expected) if self._quantized else self._at_outputs(expected)
         except NoOracleError as reason:
             return self._by_evaluator(f"the untiled NumPy evaluator ({reason})")
 
     def _at_quantizers(self, expected: Mapping[str, Any]) -> Verdict:
-        probed = probe(self._plan, self._model, self._inputs, self._precision)
+        probed = probe(self._plan, self._oracle, self._inputs, self._precision)
         culprit = self._wrong_stage()
         if not culprit and probed.first_wrong:
-            culprit = self._wrong_tensor() or layer_of(self._plan, self._model, probed.first_wrong)
+            culprit = self._wrong_tensor() or layer_of(self._plan, self._oracle, probed.first_wrong)
         if not culprit and self._wrong_output(probed.outputs):
             # Either a float sum has tipped a tie, or the probes have changed how the model is lowered.
             culprit = self._wrong_output(probed.outputs, got=evaluate(self._plan.graph, self._inputs))
-        return Verdict("onnxruntime", not culprit, self._largest_error(expected), culprit, probed.largest_steps)
+        return Verdict(self._oracle.name, not culprit, self._largest_error(expected), culprit, probed.largest_steps)
 
     def _at_outputs(self, expected: Mapping[str, Any]) -> Verdict:
         culprit = self._wrong_output(self._plan.execute(self._inputs, strict=True).outputs) and self._wrong_stage()
@@ -73,7 +67,7 @@ class _Check:
             # Where only the oracle's own error can excuse an output, every inner tensor has to agree too.
             beyond_excuse = self._wrong_output(expected, slack=function_error(self._plan.graph))
             culprit = (beyond_excuse and self._wrong_stage()) or self._wrong_tensor() or beyond_excuse
-        return Verdict("onnxruntime", not culprit, self._largest_error(expected), culprit)
+        return Verdict(self._oracle.name, not culprit, self._largest_error(expected), culprit)
 
     def _by_evaluator(self, oracle: str) -> Verdict:
         expected = evaluate(self._plan.graph, self._inputs)
@@ -110,10 +104,10 @@ class _Check:
         return f"layer {'+'.join(call.name for call in calls)} ({calls[-1].layer.source.output_name!r})"
 
     def _wrong_tensor(self) -> str | None:
-        inner = float_results(self._plan, self._model)
+        inner = float_results(self._plan, self._oracle)
         with suppress(ModelError, NoOracleError):  # Not every inner value can be an output.
-            if name := probe(self._plan, self._model, self._inputs, self._precision, inner).first_wrong:
-                return layer_of(self._plan, self._model, name)
+            if name := probe(self._plan, self._oracle, self._inputs, self._precision, inner).first_wrong:
+                return layer_of(self._plan, self._oracle, name)
         return None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tilec.api import Plan
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Port
-from tilec.readers.onnx.source import named_arrays, open_model
+from tilec.readers.source import named_arrays, open_model
 
 if TYPE_CHECKING:
     from tilec.check import Verdict
@@ -24,7 +24,7 @@ def planning_flags(source: str, flags: dict[str, Any]) -> dict[str, Any]:
     if source.lower().endswith(".json"):
         return {name: value for name, value in flags.items() if name != "inputs"}
     model = open_model(source)
-    shapes = {info.name: info.type.tensor_type.shape.dim for info in model.proto.graph.input}
+    shapes = {name: declared.shape for name, declared in model.inputs.items()}
     first = dict(named_arrays(flags["inputs"], model.input_names, "--inputs"))
     for name, array in first.items():
         if array.ndim and not len(array):
@@ -33,7 +33,7 @@ def planning_flags(source: str, flags: dict[str, Any]) -> dict[str, Any]:
             declared = shapes[name]
             if array.ndim != len(declared):
                 first[name] = np.asarray(array[0])
-            elif declared[0].dim_value <= 1:
+            elif (declared[0] or 0) <= 1:
                 first[name] = array[:1]
     return flags | {"inputs": first}
 

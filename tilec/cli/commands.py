@@ -84,7 +84,7 @@ def run(
     from tilec.cli import batch as batches
     from tilec.cli.run_report import flat_arrays, print_run
     from tilec.files import write_arrays
-    from tilec.readers.onnx.source import named_arrays
+    from tilec.readers.source import named_arrays
 
     protect([output], [model, flags.get("inputs"), flags.get("target")])
     with progress() as show:
@@ -146,8 +146,8 @@ def emit(
 
 def ops(model: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None, as_json: Json = False) -> None:
     """List the operators, or those that a model uses and whether each is supported."""
-    from tilec.readers.onnx.source import open_model
-    from tilec.readers.onnx.support import model_support, operator_rows
+    from tilec.readers.onnx.support import operator_rows
+    from tilec.readers.source import open_model
 
     if model is None:
         known = operator_rows()
@@ -155,7 +155,7 @@ def ops(model: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None, 
             return print(json.dumps({"operators": list(map(asdict, known))}))
         rows = [(x.name, shortened(x.domain, 13), x.opsets, x.host, x.c, x.tiled, x.limits) for x in known]
         return print_table(("operator", "domain", "opsets", "host", "C", "tiled", "limits"), rows, wrap=("limits",))
-    used = model_support(open_model(model).proto)
+    used = open_model(model).support()
     if as_json:
         print(json.dumps({"operators": list(map(asdict, used))}))
     else:

@@ -23,7 +23,8 @@ from tilec.planner.planning import Planned
 from tilec.planner.settings import Buffering, Objective, Settings
 from tilec.plans.figures import stage_figures, totals
 from tilec.plans.flags import Request
-from tilec.readers.onnx.source import Model, open_model
+from tilec.readers.model import Model
+from tilec.readers.source import open_model
 from tilec.targets import engines_of
 
 PLAN_FORMAT = 2
@@ -83,15 +84,15 @@ class _PlanRecord(_Record):
 def write_plan_file(path: Path, model: Model, request: Request, planned: Planned) -> None:
     graph, settings = planned.schedule.graph, request.settings
     if model.path is None and not model.label.startswith("demo:"):  # A ModelProto is saved beside its plan.
-        content = model.proto.SerializeToString(deterministic=True)
-        model = replace(model, path=path.with_suffix(f".{hashlib.sha256(content).hexdigest()[:8]}.onnx"))
+        content = model.content()
+        model = replace(model, path=path.with_suffix(f".{hashlib.sha256(content).hexdigest()[:8]}{model.suffix}"))
         with replacing(model.path or path) as file:
             file.write(content)
     if model.path and model.path.resolve() == path.resolve():
         raise TilecError(f"{path} is the model itself; save the plan under another name")
     where = Path(os.path.relpath(model.path.resolve(), path.resolve().parent)).as_posix() if model.path else model.label
     # An input that is declared float but holds integers keeps the type that it was planned with.
-    floats = {info.name for info in model.proto.graph.input if info.type.tensor_type.elem_type in (1, 10, 11, 16)}
+    floats = {name for name, declared in model.inputs.items() if declared.is_float}
     inferred = {p.name: p.buffer.dtype for p in graph.input_ports if p.name in floats and is_integer(p.buffer.dtype)}
     figures = totals(planned, stage_figures(planned, settings))
     record = _PlanRecord(
@@ -192,8 +193,8 @@ def _digest(model: Model) -> str:
     if model.path is None:
         return ""
     digest = hashlib.sha256(model.path.read_bytes())
-    for tensor in model.proto.graph.initializer:
-        digest.update(tensor.raw_data)
+    for data in model.outside_data():
+        digest.update(data)
     return digest.hexdigest()
 
 

@@ -15,7 +15,8 @@ from tilec.api import plan
 from tilec.ir.errors import TilecError
 from tilec.planner.alternatives import runners_up
 from tilec.plans.flags import PlanningFlags, read_flags
-from tilec.readers.onnx.source import Model, named_arrays, open_model
+from tilec.readers.model import Model
+from tilec.readers.source import named_arrays, open_model
 from tilec.targets import load_target
 
 SWEPT = ("target", "l1", "l2", "l3", "objective", "buffering")
@@ -48,7 +49,7 @@ class Job:
 def open_subject(source: str, flags: Mapping[str, Any]) -> Subject:
     model = open_model(source)
     inputs = named_arrays(flags["inputs"], model.input_names, "--inputs") if "inputs" in flags else None
-    digest = hashlib.sha256(model.proto.SerializeToString(deterministic=True))
+    digest = hashlib.sha256(model.content())
     for name, array in sorted((inputs or {}).items()):
         digest.update(pickle.dumps((name, np.shape(array), np.asarray(array).tobytes())))
     return Subject(model, inputs, digest.hexdigest())

@@ -17,10 +17,7 @@ from tilec.frontend.protos import all_nodes, sorted_nodes
 from tilec.ir.dtypes import Array, is_storage_only
 from tilec.ir.graph import Graph, Port
 from tilec.ir.ports import convert
-
-
-class NoOracleError(Exception):
-    """Says why onnxruntime cannot judge a model."""
+from tilec.readers.model import NoOracleError
 
 
 def ask_onnxruntime(model: onnx.ModelProto, graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """The data behind `tilec ops`: what the registry declares, beside what ONNX's node cases showed."""
 
 import json
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
@@ -13,6 +12,7 @@ from tilec.frontend.functions import SchemaFunction
 from tilec.frontend.protos import domain_name
 from tilec.frontend.registry import ANY_DOMAIN, OPERATORS, Operator
 from tilec.frontend.survey import Finding, newest_opsets, survey
+from tilec.readers.model import UsageRow
 
 OUTCOMES = files(__package__) / "conformance.json"  # Written by bench/conformance.py.
 
@@ -30,18 +30,6 @@ class OperatorRow:
     tiled: str
     tuned: str
     limits: str
-
-
-@dataclass(frozen=True)
-class UsageRow:
-    """One operator of a model. `note` says why it is refused, or else what limits it."""
-
-    name: str
-    domain: str
-    nodes: int
-    supported: bool
-    host_only: bool
-    note: str
 
 
 def recorded_outcomes() -> dict[str, Any]:
@@ -82,10 +70,8 @@ def _row(name: str, domain: str, opsets: str, versions: list[Operator], outcome:
     return OperatorRow(name, domain, opsets, shapes, host, "no" if host_only else c, tiled, tuned, limits)
 
 
-def model_support(model: onnx.ModelProto) -> list[UsageRow]:
-    """Whether each operator and attribute is known, refused ones first. Shapes and sizes are for `plan` to check."""
-    rows = [replace(row, nodes=count) for row, count in Counter(map(_usage, survey(model))).items()]
-    return sorted(rows, key=lambda row: (row.supported, row.domain, row.name))
+def node_usage(model: onnx.ModelProto) -> list[UsageRow]:
+    return list(map(_usage, survey(model)))
 
 
 def _usage(finding: Finding) -> UsageRow:

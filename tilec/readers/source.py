@@ -1,7 +1,6 @@
 """Where a model comes from: a file, a built-in demo or a ModelProto."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,37 +8,27 @@ from typing import Any, TypeAlias
 import onnx
 
 from tilec.files import read_arrays
-from tilec.frontend.model_inputs import input_names
 from tilec.ir.errors import TilecError
+from tilec.readers.model import Model
 from tilec.readers.onnx.demo import DEMOS, demo_model
 from tilec.readers.onnx.load import load_model
+from tilec.readers.onnx.model import OnnxModel
 
 ModelLike: TypeAlias = str | PathLike[str] | onnx.ModelProto
-
-
-@dataclass(frozen=True)
-class Model:
-    proto: onnx.ModelProto
-    label: str  # For messages: its path, or `demo:NAME`.
-    path: Path | None = None
-
-    @property
-    def input_names(self) -> list[str]:
-        return input_names(self.proto.graph)
 
 
 def open_model(model: ModelLike | Model) -> Model:
     if isinstance(model, Model):
         return model
     if isinstance(model, onnx.ModelProto):
-        return Model(model, "the model")
+        return OnnxModel("the model", None, model)
     if not isinstance(model, str | PathLike):
         raise TilecError(f"a {type(model).__name__} is not a model; pass a path, demo:NAME or an onnx.ModelProto")
     if isinstance(model, str) and (label := model.strip().lower()).startswith("demo:"):
         if label.removeprefix("demo:") not in DEMOS:
             raise TilecError(f"{model!r} is unknown; use {', '.join(f'demo:{name}' for name in DEMOS)}")
-        return Model(demo_model(label.removeprefix("demo:")), label)
-    return Model(load_model(Path(model)), str(model), Path(model))
+        return OnnxModel(label, None, demo_model(label.removeprefix("demo:")))
+    return OnnxModel(str(model), Path(model), load_model(Path(model)))
 
 
 def named_arrays(given: Any, names: list[str], flag: str) -> Mapping[str, Any]:

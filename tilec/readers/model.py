@@ -1,0 +1,109 @@
+"""What the rest of tilec knows of a model, whatever its format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tilec.frontend.model_inputs import InputSettings
+from tilec.ir.dtypes import Array
+from tilec.ir.graph import Graph
+
+
+@dataclass(frozen=True)
+class DeclaredInput:
+    shape: tuple[int | None, ...]  # None for an open dimension.
+    is_float: bool
+
+
+@dataclass(frozen=True)
+class UsageRow:
+    """One operator of a model. `note` says why it is refused, or else what limits it."""
+
+    name: str
+    domain: str
+    nodes: int
+    supported: bool
+    host_only: bool
+    note: str
+
+
+@dataclass(frozen=True)
+class Model(ABC):
+    label: str  # For messages: its path, or `demo:NAME`.
+    path: Path | None
+
+    suffix: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def inputs(self) -> dict[str, DeclaredInput]: ...
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self.inputs)
+
+    @abstractmethod
+    def graph(self, settings: InputSettings) -> Graph:
+        """Runs its operators on the front end's tensors."""
+
+    @abstractmethod
+    def with_outputs(self, names: Iterable[str]) -> Model:
+        """With these inner tensors as further outputs."""
+
+    @abstractmethod
+    def usage(self) -> list[UsageRow]:
+        """A row for each node: whether its operator and attributes are known. Shapes are for `graph` to check."""
+
+    def support(self) -> list[UsageRow]:
+        """`usage` by operator, refused ones first."""
+        rows = [replace(row, nodes=count) for row, count in Counter(self.usage()).items()]
+        return sorted(rows, key=lambda row: (row.supported, row.domain, row.name))
+
+    @abstractmethod
+    def content(self) -> bytes:
+        """One file that holds all of it."""
+
+    def outside_data(self) -> Iterable[bytes]:
+        """What may lie in other files than `path`."""
+        return ()
+
+    @abstractmethod
+    def oracle(self) -> Oracle: ...
+
+
+class NoOracleError(Exception):
+    """Says why an oracle cannot judge a model."""
+
+
+class Oracle(ABC):
+    """The runtime that defines a format's results.
+
+    In a deep network one tie that rounds the other way grows to many steps. So it can be given tilec's integers.
+    """
+
+    name: str
+    model: Model  # In the form whose tensors it can be asked about.
+
+    @property
+    @abstractmethod
+    def flow(self) -> Sequence[tuple[Sequence[str], Sequence[str]]]:
+        """The tensors that each node of the main graph reads and writes, in the order of the data."""
+
+    @property
+    @abstractmethod
+    def quantized(self) -> Mapping[str, int]:
+        """What the main graph's quantisers give, in that order, and by how many steps tilec may differ on each."""
+
+    @property
+    @abstractmethod
+    def has_hidden_quantizers(self) -> bool:
+        """In a loop or a branch, where they cannot be cut."""
+
+    @abstractmethod
+    def ask(self, graph: Graph, inputs: Mapping[str, Any], cuts: Mapping[str, Array] | None = None) -> dict[str, Any]:
+        """The model's outputs, which include `cuts`. Whatever reads one of those gets the given array instead."""
