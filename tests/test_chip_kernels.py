@@ -14,13 +14,28 @@ from onnx import TensorProto, helper, numpy_helper
 import tilec
 from harness.runs import check_plan_as_c
 from tests.calls import Call, Fixed, model_of, parsed
-from tests.test_runtime import TOOLS, require
+from tests.test_runtime import CLANG, require, require_platform
 from tilec.emit.project import Sample, project_files
 from tilec.ir.evaluate import evaluate
 
 pytestmark = pytest.mark.usefixtures("_tuned_kernels")
 BYTES = (np.int8, np.uint8)
 SEEDS = range(int(os.environ.get("KERNEL_SEEDS", "1")))
+SIMULATED = [("gvsoc", "siracusa"), ("gvsoc", "gap9")]
+RISCV = [("qemu", "siracusa"), ("qemu", "gap9"), *SIMULATED]
+
+
+def plan_for_cores(model, inputs=None, **flags):
+    return tilec.plan(model, inputs=inputs, engine="cluster", **flags)
+
+
+def check_on(platform, plan, expected, folder):
+    """GAP9's floats are in integer registers, under QEMU too."""
+    options = []
+    if (platform, plan.schedule.target.runtime) == ("qemu", "gap9"):
+        require(CLANG)
+        options = ["FLOAT=zfinx"]
+    check_plan_as_c(plan, expected, folder, 0, platform, *options)
 
 
 class Layers:
@@ -109,25 +124,28 @@ KERNELS = {"conv": "product", "depthwise": "window", "matmul": "product", "pool"
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("platform", "l1"), [("qemu", "64k"), ("qemu", "1500"), ("gvsoc", "1500"), ("gvsoc", "64k")])
+@pytest.mark.parametrize(
+    ("platform", "target", "l1"),
+    [*((*machine, "64k") for machine in RISCV), *((*machine, "1500") for machine in [RISCV[0], *SIMULATED])],
+)
 @pytest.mark.parametrize("kind", KERNELS)
-def test_random_layers_match_the_host(kind, platform, l1, seed, tmp_path):
-    require("make", *TOOLS[platform])
+def test_random_layers_match_the_host(kind, platform, target, l1, seed, tmp_path):
+    require_platform(platform, target)
     layers = Layers([seed, *f"{platform}{l1}".encode()])
     model, inputs = model_of([getattr(layers, kind)() for _ in range(10)])
-    check_plan_as_c(tilec.plan(model, inputs=inputs, l1=l1), None, tmp_path, 0, platform)
+    check_on(platform, plan_for_cores(model, inputs, target=target, l1=l1), None, tmp_path)
     assert re.search(rf"void {KERNELS[kind]}_\d", (tmp_path / "network_kernels.h").read_text())
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("platform", ["host", "gvsoc"])
+@pytest.mark.parametrize(("platform", "target"), [("host", "siracusa"), *SIMULATED])
 @pytest.mark.parametrize("kind", KERNELS)
-def test_tiles_of_any_shape_match_the_host(kind, platform, seed, tmp_path):
+def test_tiles_of_any_shape_match_the_host(kind, platform, target, seed, tmp_path):
     """The planner avoids awkward tiles, so these are pinned: single rows, ragged edges and split reductions."""
-    require("make", *TOOLS[platform])
+    require_platform(platform, target)
     layers = Layers([seed, *platform.encode()])
     model, inputs = model_of([getattr(layers, kind)() for _ in range(6)])
-    timeline = tilec.plan(model, inputs=inputs, no_fuse=True).planned.timeline
+    timeline = plan_for_cores(model, inputs, target=target, no_fuse=True).planned.timeline
     pins = {
         timeline.names[layer]: {
             loop.name: layers.pick(loop.extent, loop.extent, -(-loop.extent // 2), -(-loop.extent // 12))
@@ -135,7 +153,7 @@ def test_tiles_of_any_shape_match_the_host(kind, platform, seed, tmp_path):
         }
         for layer in timeline.layers
     }
-    check_plan_as_c(tilec.plan(model, inputs=inputs, no_fuse=True, tile=pins), None, tmp_path, 0, platform)
+    check_on(platform, plan_for_cores(model, inputs, target=target, no_fuse=True, tile=pins), None, tmp_path)
 
 
 @pytest.mark.parametrize("kind", KERNELS)
@@ -143,7 +161,7 @@ def test_every_variable_and_argument_has_a_name(kind):
     layers = Layers(0)
     calls = [getattr(layers, kind)() for _ in range(6)]
     model, inputs = model_of([*calls, Call("TopK", layers.values(np.float32, 3, 9), [2], outputs=2)])
-    kernels, schedule = emitted(tilec.plan(model, inputs=inputs, l1="4k"))
+    kernels, schedule = emitted(plan_for_cores(model, inputs, l1="4k"))
     assert not re.findall(r"\b(?:[vper]|count|number|in|out)\d+\w*", kernels)
     for function, declared in re.findall(r"TC_FUNCTION \w+ (\w+)\(int32_t core,(.*?)\) {", kernels, re.DOTALL):
         arguments = re.search(rf"\b{function}\(core,(.*?);", schedule, re.DOTALL)[1]
@@ -155,10 +173,10 @@ def test_layers_share_a_kernel_whatever_their_axes_and_tensors_are_called():
         y = Relu(secret)
         z = Relu(b)
     }"""
-    kernels, schedule = emitted(tilec.plan(parsed(text)))
+    kernels, schedule = emitted(plan_for_cores(parsed(text)))
     assert kernels.count("TC_FUNCTION") == 1 and "/* For relu1, relu2. */" in kernels
     assert "int32_t loop2_count" in kernels and "secret" not in kernels + re.sub('".*"', "", schedule)
-    alone, _ = emitted(tilec.plan(parsed("g (float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Relu(x) }")))
+    alone, _ = emitted(plan_for_cores(parsed("g (float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Relu(x) }")))
     assert "int32_t w_count" in alone
 
 
@@ -171,7 +189,7 @@ def test_a_kernel_takes_parameters_of_types_that_c_lacks(name, tmp_path):
         Call("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4),
     )
     model, inputs = model_of([padded, pooled, Call("Mul", x, fill)])
-    check_plan_as_c(tilec.plan(model, inputs=inputs), None, tmp_path, 0)
+    check_plan_as_c(plan_for_cores(model, inputs), None, tmp_path, 0)
 
 
 def emitted(plan):
@@ -181,9 +199,9 @@ def emitted(plan):
     return files["network_kernels.h"].decode(), files["network_schedule.c"].decode()
 
 
-@pytest.mark.parametrize("platform", ["qemu", "gvsoc"])
-def test_division_by_a_fixed_number_gives_the_bits_of_a_real_division(platform, tmp_path):
-    require("make", *TOOLS[platform])
+@pytest.mark.parametrize(("platform", "target"), RISCV)
+def test_division_by_a_fixed_number_gives_the_bits_of_a_real_division(platform, target, tmp_path):
+    require_platform(platform, target)
     random = np.random.default_rng(0)
     any_bits = random.integers(0, 2**32, 2000, np.uint32).view(np.float32)
     x = np.concatenate([random.normal(size=2000), [0, -0.0, np.inf, 1e-45]], dtype=np.float32)
@@ -198,13 +216,13 @@ def test_division_by_a_fixed_number_gives_the_bits_of_a_real_division(platform, 
     nodes = " ".join(f"y{n} = Div(x, d{n}) same{n} = Equal(y{n}, q{n})" for n in names)
     model = parsed(f"g ({declared}) => ({', '.join(f'bool[{x.size}] same{n}' for n in names)}) {{ {nodes} }}")
     expected = {f"same{n}": np.ones(x.size, bool) for n in names}
-    check_plan_as_c(tilec.plan(model, inputs=inputs), expected, tmp_path, 0, platform)
+    check_on(platform, plan_for_cores(model, inputs, target=target), expected, tmp_path)
     assert "tc_divide" in (tmp_path / "network_kernels.h").read_text()
 
 
-@pytest.mark.parametrize("platform", ["qemu", "gvsoc"])
-def test_floats_meet_weights_that_stay_bytes(platform, tmp_path):
-    require("make", *TOOLS[platform])
+@pytest.mark.parametrize(("platform", "target"), RISCV)
+def test_floats_meet_weights_that_stay_bytes(platform, target, tmp_path):
+    require_platform(platform, target)
     layers = Layers(0)
     model = parsed("""g (float[6,27] a, float[1,27] b) => (float[6,9] y, float[1,9] z) <float scale = {0.1}> {
         real = DequantizeLinear(w, scale)
@@ -213,5 +231,5 @@ def test_floats_meet_weights_that_stay_bytes(platform, tmp_path):
     }""")
     model.graph.initializer.append(numpy_helper.from_array(layers.values(np.int8, 27, 9), "w"))
     inputs = {"a": layers.values(np.float32, 6, 27), "b": layers.values(np.float32, 1, 27)}
-    check_plan_as_c(tilec.plan(model, inputs=inputs), None, tmp_path, 0, platform)
+    check_on(platform, plan_for_cores(model, inputs, target=target), None, tmp_path)
     assert {"tc_block_i8", "tc_vector_i8"} <= set(re.findall(r"\w+", (tmp_path / "network_kernels.h").read_text()))

@@ -12,7 +12,7 @@ import tilec
 from harness.runs import make_run
 from tests.calls import Call, Fixed, model_of
 from tests.test_chip_kernels import Layers
-from tests.test_runtime import PROGRAMS, RISCV_CC, TOOLS, require, write_project
+from tests.test_runtime import CLANG, PROGRAMS, RISCV_CC, TOOLS, require, write_project
 from tilec.ir.evaluate import evaluate
 from tilec.kernels.cluster import CLUSTER_HEADERS
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("_tuned_kernels")
 STATEMENT = re.compile(r"__asm__(?: volatile)?\(")
 
 # Each compiler, with where it keeps floats.
-BUILDS = {"gcc": (RISCV_CC, "f"), "clang": ("clang-19", "f"), "clang-zfinx": ("clang-19", "zfinx")}
+BUILDS = {"gcc": (RISCV_CC, "f"), "clang": (CLANG, "f"), "clang-zfinx": (CLANG, "zfinx")}
 
 
 def run_with_assembly(folder, build="gcc"):

@@ -24,7 +24,7 @@ def main():
     target, names = arguments.target, list(filter(re.compile(arguments.only).search, WORKLOADS))
     if not names:
         parser.error(f"--only matches none of {', '.join(WORKLOADS)}")
-    require_simulator(parser)
+    require_simulator(parser, target)
     stages = read_stages(target)
     for name in names:
         make_model, _ = WORKLOADS[name]
