@@ -188,10 +188,16 @@ TC_INLINE int32_t tc_take_bytes(uint8_t **at, int32_t step) {
 
 /* A compiler would load the number from L2, which takes 17 cycles. */
 TC_INLINE float tc_number(uint32_t bits) {
-#ifdef TC_XPULP
+#if defined(TC_XPULP) && defined(TC_ZFINX)
     __asm__("" : "+r"(bits));
-#endif
     return tc_float32(bits);
+#elif defined(TC_XPULP) && defined(TC_FLOAT_REGISTER)
+    float number;
+    __asm__("fmv.w.x %0, %1" : "=f"(number) : "r"(bits));
+    return number;
+#else
+    return tc_float32(bits);
+#endif
 }
 
 /* The cores share one slow divider. Given the rounded reciprocal, one correction gives the same bits as a division,
