@@ -159,6 +159,7 @@ def test_the_table_says_where_scratch_was_too_dear(tmp_path):
     assert "* conv1: not on cluster/product: L1 is better spent than on its 9,728 bytes of scratch" in out
 
 
+@pytest.mark.usefixtures("_tuned_kernels")
 @pytest.mark.parametrize("l1", [400, 1500, "64k"])
 @pytest.mark.parametrize("kind", KERNELS)
 def test_the_recorded_method_has_code_for_its_tiles(kind, l1):
