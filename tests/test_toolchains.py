@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tilec
+from harness.node_cases import node_cases
 from harness.runs import check_plan_as_c, make_run
 from tests.calls import Call, Fixed, floats, integers, model_of
 from tests.test_runtime import (
@@ -69,6 +70,13 @@ def test_gcc_compiles_gap9s_bare_metal_form(tmp_path):
     folder = tilec.plan("demo:kws-int8", target="gap9", l1="16k").emit(tmp_path)
     lines_of_success(make(folder, "PLATFORM=gvsoc", f"RISCV_CC={RISCV_CC}", "uses_fpu=yes"))
     assert (folder / "build" / "gvsoc" / "network.elf").exists()
+
+
+def test_clang_accepts_kernels_that_combine_conditions_without_branches(tmp_path):
+    require("make", RISCV_CC, CLANG)
+    case = node_cases()["test_roialign_mode_max"]
+    folder = tilec.plan(case.model, inputs=case.inputs, target="gap9").emit(tmp_path, expect=case.outputs)
+    lines_of_success(make(folder, "PLATFORM=gvsoc", f"RISCV_CC={CLANG}"))
 
 
 def test_qemu_has_no_float_registers_for_a_zfinx_build(tmp_path):

@@ -80,6 +80,7 @@ def test_libm_and_l3_link(link):
     assert {"logf", "sinf", "powf", "pi_fs_read"} <= link(model, inputs=inputs, l1="4k", l2="12k").keys()
 
 
+MAIN = '#include "network_api.h"\nint main(void) { return network_init() || network_run(); }\n'
 APPLICATIONS = {
     "siracusa": (
         "Makefile",
@@ -120,11 +121,19 @@ def test_a_library_links_into_the_sdks_own_kind_of_project(target, tmp_path):
     file, text, command = APPLICATIONS[target]
     plan_with_l3(target).emit(tmp_path / "net", library=True)
     (tmp_path / file).write_text(text)
-    (tmp_path / "main.c").write_text(
-        '#include "network_api.h"\nint main(void) { return network_init() || network_run(); }\n'
-    )
+    (tmp_path / "main.c").write_text(MAIN)
     shell(command, tmp_path)
     assert any(path.is_file() for path in tmp_path.rglob("own"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_library_links_with_tilecs_rules(target, tmp_path):
+    require_checkouts(target)
+    plan_with_l3(target).emit(tmp_path / "net", library=True)
+    (tmp_path / "Makefile").write_text("SOURCES := main.c\ninclude net/network.mk\ninclude $(TILEC_RULES)\n")
+    (tmp_path / "main.c").write_text(MAIN)
+    shell(BUILDS[target], tmp_path)
+    assert (tmp_path / PROGRAMS[target]).exists()
 
 
 def test_the_gap_sdk_is_given_options_and_files_as_it_takes_them(tmp_path):
