@@ -31,9 +31,10 @@ def product_cycles(nest: Nest, form: Product, extents: Extents, cores: int, fitt
         copying = depth * cycles["gathered_item"]
     gathering = lanes * (copying + (depth / joined + 1 + 2 * edges) * cycles["gathered_piece"])
     listing = pieces * cycles["listed_piece"] * lanes / 4
-    per_lane = value_cycles(nest, nest.result, form.rows, fitted) + 1 + 3 * splits_reduction(nest, extents)
+    split = splits_reduction(nest, extents)
+    per_lane = value_cycles(nest, nest.result, form.rows, fitted) + 1 + 3 * split
     rolled = expression_cycles(nest.result) > MAX_UNROLLED_CYCLES
-    column = lanes * (per_lane + rolled * cycles["rolled_column"]) + cycles["column"]
+    column = lanes * (per_lane + rolled * cycles["rolled_column"]) + cycles["column"] + split * cycles["split_column"]
     group = words * step + np.where(gathers, 1, pieces) * cycles[f"{kind}piece"]
     group = group + cycles[f"{kind}group" if lanes > 1 else "vector_group"]
     group = group + column * extents[form.column] / per_block
