@@ -30,6 +30,7 @@ from bench.record import machine, record
 from harness.cases import cases
 from tilec.host.cache import kernel_address
 from tilec.host.executor import Executor
+from tilec.host.whole_layers import with_whole_layers
 from tilec.ir.dtypes import FLOAT32, INT32, INT64
 from tilec.ir.errors import FitError
 from tilec.ir.expr import variable
@@ -104,7 +105,7 @@ def peak_macs(dtype):
 def macs_by_type(plan):
     """Without those that a fused stage has no use for, or does twice."""
     counts = {FLOAT32: 0, INT32: 0}
-    for stage, figures in zip(plan.schedule.stages, plan.stages):
+    for stage, figures in zip(with_whole_layers(plan.schedule).stages, plan.stages):
         for call in (call for call in stage.calls if contraction(call.layer)):
             factors = [call.trigger.fires(TILE, stage.tiles), *(span.extent(TILE) for span in call.ranges)]
             done = prod(over_tiles(factor, np.arange(stage.tiles)) for factor in factors).sum()

@@ -23,7 +23,9 @@ class Measured:
     def __init__(self, planned, cycles):
         self._planned, self._options, self.cycles = planned, list(planned.choice.options), np.array(cycles)
         self._runs = np.array([planned.timeline.runs[option.group.last] for option in self._options])
-        self.methods = [[method.name for method in option.group.methods] for option in self._options]
+        self.methods = [
+            [part.name for method in option.group.methods for part in method.parts] for option in self._options
+        ]
 
     def predicted(self, table=None):
         """As of the latest `settle`, but the stages that read the constants of `table` are scored again."""

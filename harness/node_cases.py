@@ -79,9 +79,9 @@ def node_cases() -> dict[str, NodeCase]:
 def split_layers(plan: tilec.Plan) -> set[Layer]:
     """The layers that the schedule computes in several tiles."""
     return {
-        call.layer
+        call.whole.plain
         for stage in plan.schedule.stages
-        for call in stage.calls
+        for call in stage.last_calls
         if any(span.max_extent < loop.extent for span, loop in zip(call.ranges, call.layer.loops))
     }
 

@@ -9,9 +9,10 @@ from typing import Any, ClassVar, TypeVar
 from tilec.ir.engine import Engine, Method, full_name
 from tilec.ir.errors import TilecError
 from tilec.ir.schedule import Call
+from tilec.ir.target import Target
 from tilec.kernels.site import Invocation
 
-EngineMaker = Callable[[Any], Engine]
+EngineMaker = Callable[[Any, Target], Engine]
 Maker = TypeVar("Maker", bound=EngineMaker)
 _MAKERS: dict[str, EngineMaker] = {}
 
@@ -31,7 +32,11 @@ class CFunction:
 
 class ChipMethod(Method):
     headers: ClassVar[tuple[Path, ...]] = ()  # What its code includes. They are copied beside the runtime.
-    await_code: ClassVar[str] = ""  # The C statement that waits for it, if it `is_awaited`.
+    # If it `is_awaited`, the C statements that make its engine ready for a run, wait for all of its calls, and wait
+    # for all but the latest.
+    opening_code: ClassVar[str] = ""
+    await_code: ClassVar[str] = ""
+    await_earlier_code: ClassVar[str] = ""
 
     @abstractmethod
     def code(self, call: Call) -> Invocation[CFunction]: ...
@@ -44,7 +49,7 @@ def chip_method(method: Method) -> ChipMethod:
 
 
 def engine(name: str) -> Callable[[Maker], Maker]:
-    """Declare the engine that a target's table `[engines.NAME]` stands for. It is made from that table."""
+    """Declare the engine that a target's table `[engines.NAME]` stands for. It is made from that and the target."""
 
     def register(maker: Maker) -> Maker:
         _MAKERS[name] = maker

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tilec.ir.arithmetic import minimum
 from tilec.ir.dtypes import BOOL, INT32, INT64
 from tilec.ir.expr import Expr, const
-from tilec.ir.graph import Routine
+from tilec.ir.graph import Routine, stays_inside
 from tilec.ir.statements import Assign, Block, Code, For, If, Require, Statement, While
 from tilec.kernels.site import Site, load
 
@@ -50,8 +50,12 @@ def bind(code: Code, site: Site, expr: Expr, index: Sequence[Expr]) -> Expr:
         for axis, access in enumerate(operand.accesses):
             if access.position is not None:
                 position = code.let(access.position.rewrite(rule))
-                stride = site.parameter(f"{name}_stride{axis}", site.stride(number, axis))
-                offset = offset + position.cast(site.word) * stride
+                stride = site.stride(number, axis)
+                if not stride.equals(operand.dtype.itemsize):
+                    stride = site.parameter(f"{name}_stride{axis}", stride)
+                offset = offset + position.cast(site.word) * stride.cast(site.word)
+                if stays_inside(operand):
+                    continue
             elif axis in padded:
                 first = site.parameter(f"{name}_first{axis}", site.first_position(number, axis))
                 position = sum((index[loop] * factor for loop, factor in access.terms), first)

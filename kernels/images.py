@@ -20,7 +20,7 @@ def image_size(schedule: Schedule, memory: Memory) -> int:
 def write_constants(
     schedule: Schedule, invocations: Iterable[tuple[Call, Invocation[Any]]], images: dict[Memory, Array]
 ) -> None:
-    """Fill `images`, the bytes of WEIGHTS and of L3.
+    """Fill `images`, the bytes of each memory that holds constants.
 
     A packed tile goes back into the box that it came from, so the schedule's transfers bring it to L1 as packed.
     """

@@ -31,12 +31,14 @@ def with_batches(stage: Stage) -> Stage:
 
 
 def _with_begins(steps: Sequence[Step]) -> list[Step]:
-    """A part of a stage has one batch on each channel. That of the tiles is begun even where no tile moves."""
+    """A channel has one batch up to each wait. That of the tiles is begun even where no tile moves."""
     result: list[Step] = []
     begun = set()
     for step in steps:
         if isinstance(step, Move) and PATHS[step.far.memory].batched and step.channel not in begun:
             begun.add(step.channel)
             result.append(Begin(step.channel, step.trigger if step.for_next_stage else Trigger()))
+        elif isinstance(step, Wait):
+            begun.discard(step.channel)
         result.append(step)
     return result

@@ -38,6 +38,7 @@ class Room:
     l1_bytes: int
     l2_bytes: int  # For the arena and the constants.
     arena_bytes: int  # The most that the constants can leave of it. It decides which options are listed.
+    weight_memory_bytes: int = 0
     spill: Spill = field(default_factory=Spill)
     least_l2: bool = False  # Whether using less of it is a goal.
     l1_withheld: Mapping[int, int] = field(default_factory=dict)  # By position, for gaps between blocks.
@@ -80,7 +81,8 @@ class Lister:
         constants: set[Buffer] = set()
         for group in self.singles:
             stored = [
-                [x.buffer for x in way.streams if x.buffer.is_constant] for way in self._catalogue.variants(group)
+                [x.buffer for x in way.streams if x.buffer.is_constant and x.buffer not in way.in_weight_memory]
+                for way in self._catalogue.variants(group)
             ]
             constants.update(min(stored, key=lambda buffers: sum(buffer.nbytes for buffer in buffers)))
         return constants

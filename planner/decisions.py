@@ -18,7 +18,7 @@ import networkx as nx
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from tilec.ir.engine import Extents, Method, full_name
+from tilec.ir.engine import Chain, Extents, Method, full_name
 from tilec.ir.errors import ScheduleError
 from tilec.ir.graph import Graph, Layer, Node, Repeat, layers
 from tilec.ir.limits import MAX_TILES
@@ -32,9 +32,9 @@ from tilec.planner.scoring import WHOLE, Scorer, Style
 from tilec.planner.settings import Settings
 from tilec.planner.solver import Choice
 from tilec.planner.timeline import Timeline
-from tilec.planner.variants import methods_of, why_not
+from tilec.planner.variants import is_aligned, methods_of, why_not
 
-Place = Literal["l1", "l2", "l3", "l2-direct"]
+Place = Literal["l1", "l2", "l3", "l2-direct", "weight-memory"]
 
 
 class Decision(BaseModel):
@@ -83,6 +83,7 @@ def decisions(planned: Planned) -> Iterator[Decision]:
             **dict.fromkeys(style.resident, "l1"),
         }
         buffers = [stream.buffer for stream in group.streams]
+        places |= dict.fromkeys(map(buffers.index, group.in_weight_memory), "weight-memory")
         yield Decision(
             layers=[keys[planned.timeline.layers[member.position]] for member in group.members],
             methods=list(map(full_name, group.methods)),
@@ -154,8 +155,12 @@ def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) 
         _method(member.layer, footprints.extents(member.box), name, stage.scratch, settings)
         for member, name in zip(group.members, wanted)
     ]
+    _require(all(map(is_aligned, methods, group.members)), "its methods cannot be fused like this")
     group = group.run_by(methods)
     _require(len(stage.operands) == len(group.streams), f"it has {len(group.streams)} operands")
+    for stream, where in zip(group.streams, stage.operands):
+        agrees = (where == "weight-memory") == (stream.buffer in group.in_weight_memory)
+        _require(agrees, f"its methods do not read {stream.buffer.name!r} from {where}")
     _require(not style.direct or all(Memory.L2 in x.reaches for x in methods), "its methods cannot work on L2 directly")
     scorer = Scorer(group, column, settings.target, timeline.alignment)
     _require(scorer.footprints.tiles[0] <= MAX_TILES, f"it has more than {MAX_TILES:,} tiles")
@@ -173,7 +178,9 @@ def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) 
 
 def _method(layer: Layer, extents: Extents, name: str | None, has_scratch: bool, settings: Settings) -> Method:
     if name is None:
-        methods = (method for method in methods_of(settings.engines[-1], layer) if method.takes(extents).all())
+        methods = (
+            x for x in methods_of(settings.engines[-1], layer) if not isinstance(x, Chain) and x.takes(extents).all()
+        )
         return next(method for method in methods if has_scratch or not method.scratch_bytes(extents).any())
     offers = {full_name(offer): offer for engine in settings.engines for offer in engine.offers(layer)}
     _require(name in offers, f"{name!r} is no method for it; it has {', '.join(offers)}")

@@ -2,7 +2,8 @@
 
 If a 3x3 convolution with padding 1 follows another, rows 8 to 15 of its output need rows 7 to 16 of the first one's,
 which need rows 6 to 17 of the input. The ten rows in between never leave L1. Fusing a depthwise with a pointwise
-layer and running several large layers patch by patch are both this.
+layer and running several large layers patch by patch are both this. So is a layer that an accelerator and the cores run
+in parts.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from tilec.ir.engine import Method
-from tilec.ir.graph import Access, Layer, Loop, Nest, Operand
+from tilec.ir.engine import Chain, Method
+from tilec.ir.graph import Access, Layer, Loop, Nest, Operand, parallel_loops
 from tilec.ir.view import Buffer, View
 from tilec.planner.timeline import Timeline
 
@@ -40,6 +41,7 @@ class Stream:
     box: Box
     inbound: bool
     irregular: bool  # Looked up or used whole, so that no tiling may make it small.
+    leads: bool  # For one of the group's `leading` parts.
 
     @property
     def buffer(self) -> Buffer:
@@ -51,6 +53,7 @@ class Member:
     position: int
     layer: Layer  # With its fused operands rewritten onto their producers' axes.
     box: Box  # One reach per loop.
+    method: Method | None = None  # Of a part.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +62,43 @@ class Group:
     methods: tuple[Method, ...] = ()  # One for each member, once they are chosen.
 
     def run_by(self, methods: Sequence[Method]) -> Group:
-        members = (replace(member, layer=method.layer) for member, method in zip(self.members, methods))
-        variant = Group(tuple(members), tuple(methods))
-        if variant.members == self.members:
+        variant = Group(self.members, tuple(methods))
+        if not any(isinstance(method, Chain) for method in methods):
             vars(variant).update(internal=self.internal, _routes=self._routes)  # They would be worked out the same.
         return variant
 
+    @cached_property
+    def parts(self) -> list[Member]:
+        """What is called for each tile."""
+        parts = [part for member, method in zip(self.members, self.methods) for part in _parts(member, method)]
+        return parts or list(self.members)
+
+    @cached_property
+    def leading(self) -> int:
+        """How many parts can work one tile ahead: those up to an accelerator's last, if every tile is new to it."""
+        awaited = [place for place, part in enumerate(self.parts) if part.method and part.method.is_awaited]
+        if not awaited:
+            return 0
+        moved_by = {loop for reach in self.parts[awaited[-1]].box for loop, _ in reach.access.terms}
+        return awaited[-1] + 1 if moved_by >= set(parallel_loops(self.members[-1].layer)) else 0
+
+    @cached_property
+    def handed_over(self) -> set[Buffer]:
+        """The internal results that are still in use when the leading parts make their next ones."""
+        made = {part.layer.outputs[0].buffer for part in self.parts[: self.leading]}
+        return made & {x.buffer for part in self.parts[max(self.leading - 1, 0) :] for x in part.layer.inputs}
+
+    @cached_property
+    def in_weight_memory(self) -> frozenset[Buffer]:
+        return frozenset[Buffer]().union(*(method.in_weight_memory for method in self.methods))
+
     @property
     def root(self) -> Layer:
-        return self.members[-1].layer
+        return self.parts[-1].layer
 
     @property
     def loops(self) -> tuple[Loop, ...]:
-        return self.root.loops
+        return self.members[-1].layer.loops
 
     @property
     def first(self) -> int:
@@ -84,24 +111,22 @@ class Group:
     @cached_property
     def internal(self) -> dict[Buffer, Box]:
         """The results that never leave the group, with the part of each that one iteration needs."""
-        outputs = [(member.layer.outputs[0], member) for member in self.members[:-1]]
-        return {operand.buffer: member.box[: len(operand.accesses)] for operand, member in outputs}
+        outputs = [(part.layer.outputs[0], part) for part in self.parts[:-1]]
+        return {operand.buffer: part.box[: len(operand.accesses)] for operand, part in outputs}
 
     @cached_property
     def _routes(self) -> tuple[list[Stream], dict[tuple[int, int], int]]:
         streams: list[Stream] = []
         numbers: dict[object, int] = {}
         routes = {}
-        for member in self.members:
-            for number, operand in enumerate(member.layer.inputs + member.layer.outputs):
+        for order, part in enumerate(self.parts):
+            for number, operand in enumerate(part.layer.inputs + part.layer.outputs):
                 if operand.buffer in self.internal:
                     continue
-                inbound = number < len(member.layer.inputs)
-                stream = Stream(operand.view, _operand_box(operand, member.box), inbound, not operand.is_affine)
+                inbound, box = number < len(part.layer.inputs), _operand_box(operand, part.box)
+                stream = Stream(operand.view, box, inbound, not operand.is_affine, order < self.leading)
                 motion = tuple((reach.access.terms, reach.access.divisor) for reach in stream.box)
-                place = routes[member.position, number] = numbers.setdefault(
-                    (stream.view, inbound, stream.irregular, motion), len(streams)
-                )
+                place = routes[order, number] = numbers.setdefault((replace(stream, box=()), motion), len(streams))
                 if place == len(streams):
                     streams.append(stream)
                 else:  # A residual input, say, is fetched once for both of its uses.
@@ -112,9 +137,24 @@ class Group:
     def streams(self) -> list[Stream]:
         return self._routes[0]
 
-    def stream_of(self, member: Member, operand: int) -> int:
+    def stream_of(self, part: int, operand: int) -> int:
         """The stream that carries an operand; inputs count first."""
-        return self._routes[1][member.position, operand]
+        return self._routes[1][part, operand]
+
+
+def _parts(member: Member, method: Method) -> list[Member]:
+    if not isinstance(method, Chain):
+        return [replace(member, method=method)]
+    parts: list[Member] = []
+    box = member.box[: len(member.layer.outputs[0].accesses)]
+    for part in reversed(method.parts):
+        parts.insert(0, Member(member.position, part.plain, box + _whole_sums(part.plain), part))
+        box = _operand_box(part.plain.inputs[0], parts[0].box)
+    return parts
+
+
+def _whole_sums(layer: Layer) -> Box:
+    return tuple(Reach(Access.whole(loop.extent), 0, loop.extent) for loop in layer.loops if loop.reduces)
 
 
 def single(timeline: Timeline, position: int) -> Group:
@@ -173,8 +213,7 @@ def _extended(timeline: Timeline, group: Group) -> Group | None:
         box = tuple(map(_hull, box, other))
     if any(reach.access.divisor != 1 or reach.ceiling <= reach.floor for reach in box):
         return None
-    box += tuple(Reach(Access.whole(loop.extent), 0, loop.extent) for loop in producer.loops if loop.reduces)
-    return Group((Member(position, producer, box), *members))
+    return Group((Member(position, producer, box + _whole_sums(producer)), *members))
 
 
 def _on_axes_of(result: View, operand: Operand) -> Operand | None:

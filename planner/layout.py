@@ -59,8 +59,9 @@ class Layout:
         for stage in range(len(choice.options)):
             self._add_areas(stage, choice)
         self._levels, self._buffer_blocks = self._whole_buffers(choice, in_l3)
+        stationed = frozenset[Buffer]().union(*(option.group.in_weight_memory for option in choice.options))
         for buffer in choice.constants:
-            memory = Memory.L3 if buffer in in_l3 else Memory.WEIGHTS
+            memory = Memory.WEIGHT_MEMORY if buffer in stationed else Memory.L3 if buffer in in_l3 else Memory.WEIGHTS
             self.homes[buffer] = Home(memory, self.sizes[memory])
             self.sizes[memory] += timeline.aligned(buffer.nbytes)
         self._l3_constant_bytes = self.sizes[Memory.L3]
@@ -105,16 +106,17 @@ class Layout:
             itemsize, staged = stream.buffer.dtype.itemsize, number in style.in_l3
             if staged:
                 add("l2", number, area(Memory.L2, loops.widened(style).box(stream.box), itemsize, double=True))
-            if number not in style.resident and number not in style.direct:
+            if number not in style.resident | style.direct and stream.buffer not in group.in_weight_memory:
                 early = option.prefetched and stream.buffer.is_constant and not staged
                 add("l1", number, area(Memory.L1, loops.box(stream.box), itemsize, style.double), early)
         for buffer, box in group.internal.items():
-            add("fused", buffer, area(Memory.L1, loops.box(box), buffer.dtype.itemsize))
+            double = style.double and buffer in group.handed_over
+            add("fused", buffer, area(Memory.L1, loops.box(box), buffer.dtype.itemsize, double))
         root = group.root
         if isinstance(root, Nest) and root.term is not None and loops.splits_reduction:
             totals = loops.box(group.members[-1].box[: len(root.outputs[0].accesses)])
             add("partial", None, area(Memory.L1, totals, root.term.dtype.itemsize))
-        if scratch := max(map(loops.scratch_bytes, group.members, group.methods)):
+        if scratch := max(map(loops.scratch_bytes, group.parts)):
             add("scratch", None, area(Memory.L1, (Span.whole(scratch),), 1))
 
     def _whole_buffers(

@@ -20,7 +20,7 @@ from tilec.planner.scoring import IMPOSSIBLE_BYTES, WHOLE, Cost, Scorer, Style
 from tilec.planner.settings import Settings
 from tilec.planner.tile_sizes import loop_orders
 from tilec.planner.timeline import Timeline
-from tilec.planner.variants import Offers, offers_by_engine, sizes_by_variant
+from tilec.planner.variants import Offers, offers_by_engine, sizes_by_variant, weight_memory_holds_all
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,7 @@ class Catalogue:
         self._by_shape: dict[Hashable, list[tuple[tuple[int, ...], Scorer]]] = {}
         self._variants: dict[Group, list[Group]] = {}
         self._scorers: dict[Group, Scorer] = {}
+        self._holds_all = weight_memory_holds_all(timeline, settings)
 
     def variants(self, group: Group) -> list[Group]:
         """`group` with each choice of methods that some tile size calls for."""
@@ -104,7 +105,7 @@ class Catalogue:
             names = [self._timeline.name_at(member.position) for member in group.members]
             self._variants[group] = [
                 variant
-                for offers in offers_by_engine(group, names, self._settings)
+                for offers in offers_by_engine(group, names, self._settings, self._holds_all)
                 for variant in self._variants_from(group, offers)
             ]
         return self._variants[group]
@@ -130,7 +131,7 @@ class Catalogue:
         kept = frozenset(number for number, stream in streams.items() if stream.buffer in resident)
         staged = frozenset(number for number, stream in streams.items() if stream.buffer in in_l3) - kept
         doubles = {"auto": [False, True], "single": [False], "double": [True]}[self._settings.buffering]
-        if len(kept) == len(streams):
+        if len(kept) == len(streams) and not variant.leading:
             doubles = doubles[:1]
         directs = dict.fromkeys([frozenset[int](), _reachable_directly(variant) - kept - staged])
         cuts = _l2_cuts(variant) if staged else [WHOLE]
@@ -166,7 +167,7 @@ def overwritable(timeline: Timeline, group: Group) -> list[Buffer]:
     root, output = group.root, group.root.outputs[0]
     if not isinstance(root, Nest) or not output.view.covers_buffer or output.buffer in timeline.carried:
         return []
-    uses = [operand.buffer for member in group.members for operand in member.layer.inputs]
+    uses = [operand.buffer for part in group.parts for operand in part.layer.inputs]
     in_term = set() if root.term is None else {part.value for part in root.term.find("input")}
     return [
         operand.buffer
@@ -190,7 +191,7 @@ def _shape(group: Group) -> Hashable:
 
 
 def _method_shape(method: Method) -> Hashable:
-    return full_name(method), None if method.layer is method.plain else _layer_shape(method.layer)
+    return full_name(method), tuple(_layer_shape(part.plain) for part in method.parts if part is not method)
 
 
 def _layer_shape(layer: Layer) -> Hashable:

@@ -40,6 +40,14 @@ class Planned:
     layout: Layout
     l1_bytes: int  # The budget, also where `min` was asked for.
 
+    @property
+    def cycles(self) -> int:
+        return _cycles(self.timeline, self.choice)
+
+
+def _cycles(timeline: Timeline, choice: Choice) -> int:
+    return sum(cycles * timeline.runs[x.group.last] for x, cycles in zip(choice.options, choice.cycles))
+
 
 def plan_graph(graph: Graph, settings: Settings) -> Planned:
     return _Planner(Timeline(graph, ordered(graph.dag, set(graph.output_buffers))), settings).plan()
@@ -115,17 +123,14 @@ class _Planner:
         is_short = timeline.live_bytes(list(timeline.lifetimes)).max() > arena
         if not (is_short and settings.objective == "cycles" and settings.l3_bytes):
             return None
-        to_beat = (1 - _LEAST_L3_GAIN) * self._cycles(planned.choice)
-        unlimited = self._choose(Room(self._l1_bytes, MAX_MEMORY_BYTES, arena), None)
-        if unlimited is None or self._cycles(unlimited) >= to_beat:
+        to_beat = (1 - _LEAST_L3_GAIN) * planned.cycles
+        unlimited = self._choose(Room(self._l1_bytes, MAX_MEMORY_BYTES, arena, settings.weight_memory_bytes), None)
+        if unlimited is None or _cycles(timeline, unlimited) >= to_beat:
             return None
         staging = self._staging_sizes(l2_bytes)[0]
         other = self._attempt(l2_bytes, spill_for(timeline, l2_bytes, staging))
         fits = other is not None and other.schedule.sizes[Memory.L3] <= settings.l3_bytes
-        return other if other and fits and self._cycles(other.choice) < to_beat else None
-
-    def _cycles(self, choice: Choice) -> int:
-        return sum(cycles * self._timeline.runs[x.group.last] for x, cycles in zip(choice.options, choice.cycles))
+        return other if other and fits and other.cycles < to_beat else None
 
     def _with_l3(self, l2_bytes: int, staging_bytes: int) -> Planned | None:
         """The best plan, if L3 holds that; else the one that needs least of L3."""
@@ -163,7 +168,8 @@ class _Planner:
         arena = l2_bytes - sum(timeline.aligned(buffer.nbytes) for buffer in staying)
         if timeline.live_bytes([buffer for buffer in near if buffer in timeline.pinned]).max() > 2 * arena:
             return None
-        room = Room(self._l1_bytes, l2_bytes, arena, spill, first_goal == "l2" or settings.objective == "memory")
+        least_l2 = first_goal == "l2" or settings.objective == "memory"
+        room = Room(self._l1_bytes, l2_bytes, arena, settings.weight_memory_bytes, spill, least_l2)
         # The solver counts live bytes. Where they cannot be packed without gaps, it is asked again for fewer.
         for attempt in range(_PLACEMENT_ATTEMPTS):
             choice = self._choose(room, first_goal)

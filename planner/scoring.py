@@ -2,10 +2,11 @@
 
 Say four tiles each load for 100 cycles, compute for 300 and store for 50. With one buffer the stage takes
 100 + 4 * 300 + 3 * 100 + 50, as a load and a store overlap only each other. With two it takes 100 + 4 * 300 + 50, and
-what issuing the transfers costs the first core.
+what issuing the transfers costs the first core. If an accelerator does 200 of those 300 cycles, the cores' 100 then run
+beside it for three of the tiles.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from math import prod
@@ -13,7 +14,7 @@ from math import prod
 import numpy as np
 
 from tilec.ir.dtypes import Array
-from tilec.ir.engine import Method
+from tilec.ir.engine import Extents, Method
 from tilec.ir.graph import Nest
 from tilec.ir.memories import Memory
 from tilec.ir.target import Target
@@ -110,15 +111,20 @@ class Scorer:
         self._link, self._l3_link = target.link_from(Memory.L2), target.link_from(Memory.L3)
         self._transfers = [footprints.transfer(stream, self._link) for stream in group.streams]
         self._slots = [self._aligned(transfer.full_bytes) for transfer in self._transfers]
-        self._call_cycles = list(map(self._mean_call_cycles, group.members, group.methods))
+        self._methods = [part for method in group.methods for part in method.parts]
+        self._call_cycles = [self._mean(part, x.call_cycles) for part, x in zip(group.parts, self._methods)]
+        if group.leading:
+            self._blocking_cycles = self._mean(group.parts[group.leading - 1], self._job.blocking_cycles)
         self._start_cycles = target.cluster.stage_cycles + sum(method.start_cycles() for method in group.methods)
         self._staging: dict[tuple[tuple[int, ...], L2Cut], tuple[Footprints, dict[int, StreamCost]]] = {}
-        scratch = footprints.ones * 0  # The members run one after another, so they share it.
-        for member, method in zip(group.members, group.methods):
-            scratch = np.maximum(scratch, method.scratch_bytes(footprints.extents(member.box)))
-        self._fixed_bytes = self._aligned(scratch)
-        for buffer, box in group.internal.items():
-            self._fixed_bytes = self._fixed_bytes + self._aligned(footprints.elements(box) * buffer.dtype.itemsize)
+        scratch = footprints.ones * 0  # The cores run one part after another, so those share it.
+        for part, method in zip(group.parts, self._methods):
+            scratch = np.maximum(scratch, method.scratch_bytes(footprints.extents(part.box)))
+        self._internal_bytes = {
+            buffer: self._aligned(footprints.elements(box) * buffer.dtype.itemsize)
+            for buffer, box in group.internal.items()
+        }
+        self._fixed_bytes = sum(self._internal_bytes.values(), self._aligned(scratch))
         root = group.root
         if isinstance(root, Nest) and root.term is not None:
             rank = len(root.outputs[0].accesses)
@@ -129,7 +135,12 @@ class Scorer:
     def _aligned(self, size: Array) -> Array:
         return np.asarray(-(-size // self._alignment) * self._alignment)
 
-    def _mean_call_cycles(self, member: Member, method: Method) -> Array:
+    @property
+    def _job(self) -> Method:
+        """The accelerator's part that the cores work beside."""
+        return self._methods[self.group.leading - 1]
+
+    def _mean(self, member: Member, cycles_of: Callable[[Extents], Array]) -> Array:
         """A full tile's cycles, corrected for the short last tile of each loop in turn."""
         footprints = self.footprints
         largest = footprints.extents(member.box)
@@ -143,7 +154,7 @@ class Scorer:
                     cases.append([*largest[:loop], last, *largest[loop + 1 :]])
                     counts.append(count)
         extents = [np.concatenate(column) for column in zip(*cases)]
-        cycles = np.broadcast_to(method.call_cycles(extents), len(cases) * len(footprints.ones))
+        cycles = np.broadcast_to(np.maximum(cycles_of(extents), 1), len(cases) * len(footprints.ones))
         full, *ragged = cycles.reshape(len(cases), -1)
         return np.asarray(full * prod((n - 1 + last / full) / n for n, last in zip(counts, ragged)))
 
@@ -161,20 +172,20 @@ class Scorer:
     def _cluster_costs(self, style: Style) -> Costs:
         footprints, cluster, streams = self.footprints, self._target.cluster, self.group.streams
         tiles, zeros = footprints.tiles, footprints.ones * 0
-        compute = tiles * cluster.tile_cycles
-        for member, cycles in zip(self.group.members, self._call_cycles):
-            calls = footprints.blocks(member.box, style.order)
-            compute = compute + calls * cycles
+        parts = zip(self.group.parts, self._call_cycles)
+        work = [footprints.blocks(part.box, style.order) * cycles for part, cycles in parts]
+        compute = sum(work, tiles * cluster.tile_cycles)
         traffic = zeros
         for number in style.direct:
             accesses = self._direct_accesses(number)
             compute = compute + accesses * cluster.l2_access_cycles / cluster.cores
             traffic = traffic + accesses * streams[number].buffer.dtype.itemsize
-        per_tile = compute / tiles
+        overlaps = style.double and self.group.leading
+        per_tile = (compute - self._overlapped(work, zeros) if overlaps else compute) / tiles
         l1_bytes, early_bytes, early_cycles, issue, exposed = self._fixed_bytes, zeros, zeros, zeros, zeros
         edge, rest = {True: zeros, False: zeros}, {True: zeros, False: zeros}  # By direction.
         for number, (stream, transfer) in enumerate(zip(streams, self._transfers)):
-            if number in style.resident or number in style.direct:
+            if number in style.resident or number in style.direct or stream.buffer in self.group.in_weight_memory:
                 continue
             blocks = footprints.blocks(stream.box, style.order)
             held = self._slots[number] * np.minimum(blocks, 2) if style.double else self._slots[number]
@@ -189,6 +200,11 @@ class Scorer:
         latency = self._link.latency_cycles
         steady = np.maximum(rest[True], rest[False])
         steady = steady + (steady > 0) * (tiles - 1) * latency
+        if overlaps:
+            compute = compute - self._overlapped(work, issue)
+            for buffer in self.group.handed_over:
+                changes = footprints.blocks(self.group.internal[buffer], style.order) > 1
+                l1_bytes = l1_bytes + changes * self._internal_bytes[buffer]
         if style.double:
             middle = np.maximum(compute + np.maximum(issue, exposed), steady + per_tile)
         else:
@@ -196,6 +212,16 @@ class Scorer:
         ends = edge[True] + edge[False] + latency * ((edge[True] > 0) * 1 + (edge[False] > 0))
         cycles = self._start_cycles + ends + middle
         return Costs(l1_bytes, zeros, traffic, cycles, compute, ends + steady, early_bytes, early_cycles, per_tile)
+
+    def _overlapped(self, work: Sequence[Array], issue: Array) -> Array:
+        """What is saved as the cores prepare the next tile, and finish the last, while the accelerator runs."""
+        tiles, leading = self.footprints.tiles, self.group.leading
+        first_job = next(place for place, method in enumerate(self._methods) if method.is_awaited)
+        kernels = sum([*work[:first_job], *work[leading:]], tiles * 0)
+        cores = kernels + issue + tiles * self._target.cluster.tile_cycles
+        job = np.maximum(work[leading - 1] - tiles * self._blocking_cycles, 0)
+        saved = np.minimum(job, cores) - self._job.interference * np.minimum(job, kernels)
+        return np.asarray(saved * (tiles - 1) / tiles)
 
     def _direct_accesses(self, number: int) -> int:
         root = self.group.root

@@ -27,4 +27,5 @@ class Settings:
     effort: float = 1.0
     engine: str = "auto"
     engine_pins: Mapping[str, str] = field(default_factory=dict)  # By layer.
+    weight_memory_bytes: int = 0
     progress: Callable[[str], None] = field(default=lambda _: None, compare=False)

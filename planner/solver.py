@@ -67,6 +67,7 @@ class Solver:
         peak = model.new_int_var(0, max(room.l2_bytes - fixed_bytes, 0), "")
         model.add(_sum([(peak, 1), *in_l2]) <= room.l2_bytes - fixed_bytes)
         self._add_capacities(fused_away, peak)
+        self._add_weight_memory()
         runs = [timeline.runs[option.group.last] for option in self._options]
         chosen = list(zip(self._picks, self._options, runs))
         self._goals: dict[Goal, cp_model.LinearExpr] = {
@@ -117,8 +118,8 @@ class Solver:
                 for buffer in dict.fromkeys(x.buffer for x in member.layer.inputs + member.layer.outputs):
                     if buffer in option.resident:
                         keeping[buffer, member.position].append((pick, 1))
-            for buffer in option.group.internal:
-                removing[buffer].append((pick, 1))
+            for member in option.group.members[:-1]:
+                removing[member.layer.outputs[0].buffer].append((pick, 1))
         for buffer, stays in self._stays.items():
             for position in dict.fromkeys(timeline.writers[buffer] + timeline.readers[buffer]):
                 model.add(_sum(keeping[buffer, position]) == stays)
@@ -136,8 +137,10 @@ class Solver:
         for pick, option in zip(self._picks, self._options):
             for member in option.group.members:
                 options_at[member.position] += 1
-                for buffer in dict.fromkeys(x.buffer for x in member.layer.inputs if x.buffer.is_constant):
-                    uses[buffer][member.position, buffer in option.in_l3].append(pick)
+            read = ((part.position, x.buffer) for part in option.group.parts for x in part.layer.inputs)
+            for position, buffer in dict.fromkeys(read):
+                if buffer.is_constant and buffer not in option.group.in_weight_memory:
+                    uses[buffer][position, buffer in option.in_l3].append(pick)
         fixed_bytes, terms = 0, {False: Terms(), True: Terms()}
         for buffer, picks_by_use in uses.items():
             size = self._timeline.aligned(buffer.nbytes)
@@ -151,6 +154,11 @@ class Solver:
             for far, stored in is_stored.items():
                 terms[far].append((stored, size))
         return fixed_bytes, terms[False], terms[True]
+
+    def _add_weight_memory(self) -> None:
+        needs = [sum(self._timeline.aligned(b.nbytes) for b in x.group.in_weight_memory) for x in self._options]
+        if terms := [(pick, need) for pick, need in zip(self._picks, needs) if need]:
+            self._model.add(_sum(terms) <= self._room.weight_memory_bytes)
 
     def _add_capacities(self, fused_away: dict[Buffer, cp_model.IntVar], peak: cp_model.IntVar) -> None:
         timeline, in_l3 = self._timeline, self._room.spill.tensors

@@ -12,7 +12,6 @@ from math import prod
 import numpy as np
 
 from tilec.ir.dtypes import Array
-from tilec.ir.engine import Method
 from tilec.ir.graph import Loop
 from tilec.ir.schedule import Digit, Span
 from tilec.planner.groups import Box, Member, Reach
@@ -74,5 +73,5 @@ class TileLoops:
         """Of its largest call, as a method takes them."""
         return [np.array([span.max_extent]) for span in self.box(member.box)]
 
-    def scratch_bytes(self, member: Member, method: Method) -> int:
-        return int(method.scratch_bytes(self.extents(member)).max())
+    def scratch_bytes(self, part: Member) -> int:
+        return int(part.method.scratch_bytes(self.extents(part)).max()) if part.method else 0

@@ -28,6 +28,7 @@ class Spill:
         if self.least_constant_bytes is None:
             return [self.tensors]
         streams = [x for x in group.streams if x.buffer.is_constant and self.may_hold(x.buffer)]
+        streams = [stream for stream in streams if stream.buffer not in group.in_weight_memory]
         regular = sorted((x.buffer for x in streams if not x.irregular), key=lambda buffer: buffer.nbytes)
         largest = regular[-1:] if len(group.members) == 1 else []
         choices = [[], largest, regular, [stream.buffer for stream in streams]]

@@ -2,12 +2,14 @@
 
 With one buffer, each tile goes through `wait; barrier; call; barrier; store it; load the next`. With two, it is
 `wait; barrier; store the one before; load the next; call`. A tile in L3 has its L2 tile fetched one L2 tile ahead.
+An accelerator, and whatever feeds it, is one more tile ahead.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilec.ir.dtypes import UINT8
+from tilec.ir.engine import Chain
 from tilec.ir.graph import Nest, Node, Repeat
 from tilec.ir.memories import PATHS, Channel, Memory
 from tilec.ir.schedule import (
@@ -34,11 +36,14 @@ from tilec.planner.solver import Choice
 from tilec.planner.spans import TileLoops
 from tilec.planner.timeline import Timeline
 
+_Parts = tuple[list[Step], list[Step], list[Step]]  # What is particular to a prologue, a body and an epilogue.
+_WAIT = Wait(Channel.TILES)
+
 
 def write_schedule(timeline: Timeline, choice: Choice, layout: Layout, target: Target) -> Schedule:
     writers = [_StageWriter(timeline, number, option, layout, target) for number, option in enumerate(choice.options)]
     stages = {
-        timeline.layers[writer.option.group.last]: writer.stage(following.prefetched if following else [])
+        timeline.layers[writer.option.group.last]: writer.stage(following)
         for writer, following in zip(writers, [*writers[1:], None])
     }
 
@@ -66,6 +71,7 @@ class _StageWriter:
         self._timeline, self._number, self.option, self._layout = timeline, number, option, layout
         self._loops = TileLoops.of(option)
         self._moves: list[Move] = []
+        self._leading_moves: list[Move] = []
         self._tiles: list[Tile] = []  # What the kernels use, for each stream.
         for which, stream in enumerate(option.group.streams):
             tile = _home(stream.view, layout)
@@ -73,8 +79,12 @@ class _StageWriter:
                 link, channel = target.link_from(tile.memory), path.loads if stream.inbound else path.stores
                 limits = link.max_bytes, link.max_row_bytes, link.max_stride_bytes
                 self._moves.append(Move(near, tile, stream.inbound, channel, *limits))
+                self._leading_moves += self._moves[-1:] * stream.leads
                 tile = near
             self._tiles.append(tile)
+        # The DMA queues few commands. With the largest last, the first core waits least for a free place.
+        for moves in (self._moves, self._leading_moves):
+            moves.sort(key=lambda move: move.near.slot_bytes)
         early = [move for move in self._moves if move.far.memory == Memory.WEIGHTS]
         self.prefetched = early if option.prefetched else []
 
@@ -85,70 +95,115 @@ class _StageWriter:
         offset = self._layout.offsets[key]
         return Tile(buffer, area.memory, offset, area.box, None, (), area.period, area.slots, area.slot_bytes)
 
-    def _calls(self) -> Iterator[Step]:
+    def _calls(self) -> Iterator[Call]:
         group, root = self.option.group, self.option.group.root
         fused = {buffer: self._area("fused", buffer, buffer) for buffer in group.internal}
         scratch = self._area("scratch", None, Buffer(UINT8, 0, "scratch"))
-        for member, method in zip(group.members, group.methods):
-            layer, ranges, partial = member.layer, self._loops.box(member.box), None
+        methods = [(part, x if isinstance(x, Chain) else None) for x in group.methods for part in x.parts]
+        for order, (part, (method, chain)) in enumerate(zip(group.parts, methods)):
+            layer, ranges, partial = part.layer, self._loops.box(part.box), None
             tiles = tuple(
-                fused.get(operand.buffer) or self._tiles[group.stream_of(member, number)]
+                fused.get(operand.buffer) or self._tiles[group.stream_of(order, number)]
                 for number, operand in enumerate(layer.inputs + layer.outputs)
             )
             if layer is root and isinstance(root, Nest) and root.term is not None:
                 partial = self._area("partial", None, Buffer(root.term.dtype, 0, "partial sums"))
-            name = self._timeline.name_at(member.position)
-            inputs, trigger = len(layer.inputs), Trigger(0, self._loops.period(ranges))
-            own_scratch = scratch if self._loops.scratch_bytes(member, method) else None
-            yield Call(name, method, layer, ranges, tiles[:inputs], tiles[inputs:], partial, own_scratch, trigger)
-            if method.is_awaited:
-                yield Await(method, trigger)
-            if layer is not root:
-                yield Barrier(trigger)
+            name, trigger = self._timeline.name_at(part.position), Trigger(0, self._loops.period(ranges))
+            inputs, outputs = tiles[: len(layer.inputs)], tiles[len(layer.inputs) :]
+            own_scratch = scratch if self._loops.scratch_bytes(part) else None
+            yield Call(name, method, layer, ranges, inputs, outputs, partial, own_scratch, trigger, chain)
 
-    def _starts(self, channel: Channel, inbound: bool, shift: int) -> list[Move]:
+    def _starts(self, channel: Channel, inbound: bool, shift: int, moves: Sequence[Move] | None = None) -> list[Move]:
         """The moves for tile `t + shift`: a load if its operand changes there, a store if it is complete there."""
         return [
             replace(move, trigger=Trigger(shift, move.near.period, 0 if inbound else move.near.period - 1))
-            for move in self._moves
+            for move in (self._moves if moves is None else moves)
             if (move.channel, move.inbound) == (channel, inbound)
         ]
 
-    def _repeated(self, channel: Channel, inbound: bool, shift: int) -> list[Move]:
+    def _repeated(self, channel: Channel, inbound: bool, shift: int, moves: Sequence[Move]) -> list[Move]:
         """Those of `_starts` that happen more than once."""
-        return [move for move in self._starts(channel, inbound, shift) if move.near.period < self._loops.tiles]
+        return [move for move in self._starts(channel, inbound, shift, moves) if move.near.period < self._loops.tiles]
 
-    def _next_l2_tiles(self, shift: int) -> list[Step]:
+    def _next_l2_tiles(self, shift: int, among: Sequence[Move]) -> list[Step]:
         """As tile `t + shift` enters an L2 tile: await that one, and fetch the one after it."""
-        moves = self._repeated(Channel.L3_IN, True, shift)
+        moves = self._repeated(Channel.L3_IN, True, shift, among)
         waits = [Wait(Channel.L3_IN, Trigger(shift, min(move.near.period for move in moves)))] if moves else []
         return [*waits, *(replace(move, trigger=Trigger(shift + move.near.period, move.near.period)) for move in moves)]
 
     def _flush_l2_tiles(self, shift: int) -> list[Step]:
         """Send out the L2 tile that `t + shift` completed, once the one before it has left."""
-        moves = self._repeated(Channel.L3_OUT, False, shift)
+        moves = self._repeated(Channel.L3_OUT, False, shift, self._moves)
         return [*(Wait(Channel.L3_OUT, move.trigger) for move in moves), *moves]
 
-    def stage(self, ahead: Sequence[Move]) -> Stage:
-        tiles, wait = self._loops.tiles, Wait(Channel.TILES)
-        prologue: list[Step] = list(self._starts(Channel.L3_IN, True, 0))
-        if prologue:
-            prologue += [Wait(Channel.L3_IN), *(s for s in self._next_l2_tiles(0) if isinstance(s, Move))]
+    def _loads(self, shift: int, moves: Sequence[Move]) -> list[Step]:
+        return [*self._next_l2_tiles(shift, moves), *self._repeated(Channel.TILES, True, shift, moves)]
+
+    def _stores(self, shift: int) -> list[Step]:
+        return [*self._flush_l2_tiles(shift - 1), *self._starts(Channel.TILES, False, shift)]
+
+    def _first_loads(self) -> list[Step]:
+        steps: list[Step] = list(self._starts(Channel.L3_IN, True, 0))
+        if steps:
+            steps += [Wait(Channel.L3_IN), *(s for s in self._next_l2_tiles(0, self._moves) if isinstance(s, Move))]
         early = {move.near for move in self.prefetched}
-        prologue += [move for move in self._starts(Channel.TILES, True, 0) if move.near not in early]
-        prologue += [Wait(Channel.PREFETCH)] if early else []
-        last = Trigger(0, tiles, tiles - 1)
-        prefetch = [replace(move, channel=Channel.PREFETCH, trigger=last, for_next_stage=True) for move in ahead]
-        loads = [*self._next_l2_tiles(1), *self._repeated(Channel.TILES, True, 1)]
-        body: list[Step] = [wait, Barrier()]
-        if self.option.tiling.style.double and tiles > 1:
-            body += [*self._flush_l2_tiles(-2), *self._repeated(Channel.TILES, False, -1), *loads]
-            body += [*prefetch, *self._calls()]
-            epilogue = [wait, Barrier(), *self._flush_l2_tiles(-1), *self._starts(Channel.TILES, False, 0), wait]
+        steps += [move for move in self._starts(Channel.TILES, True, 0) if move.near not in early]
+        return steps + [Wait(Channel.PREFETCH)] * bool(early)
+
+    def stage(self, following: "_StageWriter | None") -> Stage:
+        tiles, ahead = self._loops.tiles, following.prefetched if following else []
+        prefetch = [replace(move, channel=Channel.PREFETCH, trigger=self._last, for_next_stage=True) for move in ahead]
+        is_urgent = following is not None and 2 * following.option.cost.early_cycles > self.option.cost.idle_cycles
+        if tiles == 1 or not self.option.tiling.style.double:
+            prologue, body, epilogue = self._with_one_buffer(prefetch, is_urgent)
+        elif self.option.group.leading:
+            prologue, body, epilogue = self._with_accelerator_ahead(prefetch)
         else:
-            body += [*self._flush_l2_tiles(-1), *prefetch, *self._calls(), Barrier()]
-            body += [*self._starts(Channel.TILES, False, 0), *loads]
-            epilogue = [wait]
+            prologue, body, epilogue = self._with_two_buffers(prefetch)
+        epilogue.append(_WAIT)
         if flushes := self._starts(Channel.L3_OUT, False, 0):
             epilogue += [*flushes, Wait(Channel.L3_OUT)]
-        return with_batches(Stage(tiles, tuple(prologue), tuple(body), tuple(epilogue)))
+        return with_batches(Stage(tiles, (*self._first_loads(), *prologue), (_WAIT, Barrier(), *body), tuple(epilogue)))
+
+    @property
+    def _last(self) -> Trigger:
+        return Trigger(0, self._loops.tiles, self._loops.tiles - 1)
+
+    def _with_one_buffer(self, prefetch: Sequence[Step], is_urgent: bool) -> _Parts:
+        """A prefetch that is not urgent is issued while an accelerator runs."""
+        work = _in_turn(list(self._calls()))
+        spot = next((place for place, step in enumerate(work) if isinstance(step, Await) and not is_urgent), 0)
+        work[spot:spot] = prefetch
+        stores = self._starts(Channel.TILES, False, 0)
+        return [], [*self._flush_l2_tiles(-1), *work, Barrier(), *stores, *self._loads(1, self._moves)], []
+
+    def _with_two_buffers(self, prefetch: Sequence[Step]) -> _Parts:
+        stores = [*self._flush_l2_tiles(-2), *self._repeated(Channel.TILES, False, -1, self._moves)]
+        body = [*stores, *self._loads(1, self._moves), *prefetch, *_in_turn(list(self._calls()))]
+        return [], body, [_WAIT, Barrier(), *self._stores(0)]
+
+    def _with_accelerator_ahead(self, prefetch: Sequence[Step]) -> _Parts:
+        calls, count = list(self._calls()), self.option.group.leading
+        *starting, job_done = _in_turn(calls[:count])
+        assert isinstance(job_done, Await)
+        prologue = [_WAIT, Barrier(), *starting, *self._loads(1, self._leading_moves)]
+        body: list[Step] = [replace(step, trigger=replace(step.trigger, shift=1)) for step in starting]
+        body += [replace(job_done, trigger=Trigger(1), but_latest=True), replace(job_done, trigger=self._last)]
+        other_moves = [move for move in self._moves if move not in self._leading_moves]
+        loads = [*self._loads(1, other_moves), *self._loads(2, self._leading_moves), *prefetch]
+        if count == len(calls):
+            return prologue, [*body, *self._stores(0), *loads], []
+        body += [Barrier(), *self._stores(-1), *loads, *_in_turn(calls[count:])]
+        return prologue, body, [_WAIT, Barrier(), *self._stores(0)]
+
+
+def _in_turn(calls: Sequence[Call]) -> list[Step]:
+    """Each call is over before the next starts."""
+    steps: list[Step] = []
+    for call in calls:
+        steps.append(call)
+        if call.method.is_awaited:
+            steps.append(Await(call.method, call.trigger))
+        if call is not calls[-1]:
+            steps.append(Barrier(call.trigger))
+    return steps

@@ -9,19 +9,21 @@ Say the target has an accelerator, and the group is one convolution. Its variant
 Each variant is scored as a group of its own, and the solver chooses among all of them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from math import prod
+from typing import cast
 
 import numpy as np
 
 from tilec.ir.dtypes import Array
-from tilec.ir.engine import Declined, Engine, Extents, Method, full_name
+from tilec.ir.engine import Chain, Declined, Engine, Extents, Method, full_name
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Layer
 from tilec.planner.footprints import Footprints
-from tilec.planner.groups import Group
+from tilec.planner.groups import Group, Member
 from tilec.planner.settings import Settings
 from tilec.planner.tile_sizes import candidate_sizes, is_modest, plausible
+from tilec.planner.timeline import Timeline
 
 Offers = list[list[Method]]  # For each member of a group, the usually fastest first.
 _HEAVY_SCRATCH = 0.25  # Of L1.
@@ -37,26 +39,62 @@ def methods_of(engine: Engine, layer: Layer) -> list[Method]:
     return [offer for offer in engine.offers(layer) if isinstance(offer, Method)]
 
 
-def offers_by_engine(group: Group, names: Sequence[str], settings: Settings) -> list[Offers]:
-    """For each engine: its methods where it has some, and the last engine's for the other members."""
+def weight_memory_holds_all(timeline: Timeline, settings: Settings) -> bool:
+    """Whichever methods are picked."""
+    needed = 0
+    for layer, name in timeline.names.items() if settings.weight_memory_bytes else ():
+        methods = [method for engine in allowed_engines(settings, name) for method in methods_of(engine, layer)]
+        needed += max((sum(timeline.aligned(b.nbytes) for b in x.in_weight_memory) for x in methods), default=0)
+    return 0 < needed <= settings.weight_memory_bytes
+
+
+def offers_by_engine(
+    group: Group, names: Sequence[str], settings: Settings, weight_memory_holds_all: bool
+) -> list[Offers]:
+    """For each engine: its methods where it has some, and the last engine's for the other members.
+
+    Where weight memory may run out, the same follows without the methods that need it.
+    """
+    found = _offers_by_engine(group, names, settings, settings.weight_memory_bytes)
+    if settings.weight_memory_bytes and not weight_memory_holds_all:
+        found |= _offers_by_engine(group, names, settings, 0)
+    return list(found.values())
+
+
+def _offers_by_engine(group: Group, names: Sequence[str], settings: Settings, room: int) -> dict[Hashable, Offers]:
     members: list[dict[str, list[Method]]] = []
     for member, name in zip(group.members, names):
-        offered = {engine.name: methods_of(engine, member.layer) for engine in allowed_engines(settings, name)}
+        offered = {
+            engine.name: [x for x in methods_of(engine, member.layer) if _suits(x, member, room)]
+            for engine in allowed_engines(settings, name)
+        }
         members.append({engine: methods for engine, methods in offered.items() if methods})
     if not all(members):
-        return []
-    choices = dict.fromkeys(
-        tuple(engine.name if engine.name in offered else list(offered)[-1] for offered in members)
-        for engine in settings.engines
-    )
-    return [[offered[engine] for offered, engine in zip(members, choice)] for choice in choices]
+        return {}
+    choices = ([offered.get(x.name) or list(offered.values())[-1] for offered in members] for x in settings.engines)
+    return {tuple(tuple(map(full_name, methods)) for methods in offers): offers for offers in choices}
+
+
+def _suits(method: Method, member: Member, weight_memory_bytes: int) -> bool:
+    fits = sum(buffer.nbytes for buffer in method.in_weight_memory) <= weight_memory_bytes
+    return fits and is_aligned(method, member)
+
+
+def is_aligned(method: Method, member: Member) -> bool:
+    """A fused layer's tiles are what its consumers read, which may overlap or start anywhere."""
+    for loop in method.aligned_loops:
+        reach = member.box[loop]
+        is_even = reach.access.plain_loop is not None or not reach.access.terms
+        if not is_even or (reach.floor, reach.ceiling) != (0, member.layer.loops[loop].extent):
+            return False
+    return True
 
 
 def sizes_by_variant(
     group: Group, offers: Offers, pins: Mapping[str, int], l1_bytes: int
 ) -> Iterator[tuple[tuple[int, ...], Array]]:
     """Each variant, as a place in each member's offers, with its tile sizes: one row per loop."""
-    sizes = candidate_sizes(group, offers[-1][0], pins, l1_bytes)
+    sizes = candidate_sizes(group, _shaping(group, offers), pins, l1_bytes)
     footprints = Footprints([loop.extent for loop in group.loops], sizes)
     extents = [footprints.extents(member.box) for member in group.members]
     fastest, leanest, scratch = zip(*(_picks(*pair, footprints.ones) for pair in zip(offers, extents)))
@@ -73,6 +111,13 @@ def sizes_by_variant(
         same = (picks == picks[:, :1]).all(axis=0)
         yield tuple(picks[:, 0].tolist()), columns[:, same]
         picks, columns = picks[:, ~same], columns[:, ~same]
+
+
+def _shaping(group: Group, offers: Offers) -> Method:
+    """The method whose liking for tile sizes counts: an accelerator's that has the group's own tiles, or the last."""
+    rank = len(group.root.outputs[0].accesses)
+    alike = (methods[0] for x, methods in zip(group.members, offers) if x.box[:rank] == group.members[-1].box[:rank])
+    return next((method for method in alike if any(part.is_awaited for part in method.parts)), offers[-1][0])
 
 
 def _picks(methods: Sequence[Method], extents: Extents, ones: Array) -> tuple[Array, Array, Array]:
@@ -110,16 +155,15 @@ def why_not(offer: Method | Declined, extents: Extents) -> str | None:
 
 
 def declined(chosen: Method, extents: Extents, engines: Sequence[Engine], l1_bytes: int) -> dict[str, str]:
-    """Why each method that is offered before the chosen one lost the layer. Another engine may just be slower."""
-    reasons = {}
-    for offer in (offer for engine in engines for offer in engine.offers(chosen.plain)):
-        if full_name(offer) == full_name(chosen):
-            break
-        reason = why_not(offer, extents)
-        if not reason and isinstance(offer, Method) and offer.engine == chosen.engine:
-            reason = _why_passed_over(offer, chosen, extents, l1_bytes)
-        if reason:
-            reasons[full_name(offer)] = reason
+    """Why each method that is offered before the chosen one lost the layer. Of another engine, only its first."""
+    reasons: dict[str, str] = {}
+    for engine in engines:
+        offers = engine.offers(chosen.plain)
+        for offer in offers if engine.name == chosen.engine else offers[:1]:
+            if full_name(offer) == full_name(chosen):
+                return reasons
+            reason = why_not(offer, extents)
+            reasons[full_name(offer)] = reason or _why_passed_over(cast(Method, offer), chosen, extents, l1_bytes)
     return reasons
 
 
@@ -128,6 +172,8 @@ def _why_passed_over(offer: Method, chosen: Method, extents: Extents, l1_bytes: 
     is_faster = offer.call_cycles(extents).max() < chosen.call_cycles(extents).max()
     if scratch > (0 if is_faster else l1_bytes * _HEAVY_SCRATCH):
         return f"L1 is better spent than on its {scratch:,} bytes of scratch"
+    if is_faster and isinstance(offer, Chain):
+        return "its start and its weights cost more time or memory than it saves"
     return "it is slower on tiles of this shape"
 
 

@@ -38,7 +38,8 @@ def products():
 def target(tmp_path):
     def with_toy(macs_per_cycle=500):
         path = tmp_path / "toy.toml"
-        path.write_text(f"{target_text('siracusa')}\n[engines.toy]\nmacs_per_cycle = {macs_per_cycle}\n")
+        cores_alone = target_text("siracusa").partition("[engines.neureka]")[0]
+        path.write_text(f"{cores_alone}[engines.toy]\nmacs_per_cycle = {macs_per_cycle}\n")
         return path
 
     return with_toy
@@ -141,13 +142,16 @@ def depthwise(size):
     ],
 )
 def test_a_layer_that_misses_its_tuned_kernel_says_why(proto, flags, declined):
-    (layer,) = (layer for layer in layers_of(tilec.plan(proto, **flags)).values() if layer["reductions"])
+    (layer,) = (
+        layer for layer in layers_of(tilec.plan(proto, engine="cluster", **flags)).values() if layer["reductions"]
+    )
     assert (layer["declined"], layer["method"]) == (declined, "reduce" if declined else "window")
 
 
 @pytest.mark.parametrize(("rows", "method"), [(1, "reduce"), (64, "product")])
 def test_the_plain_kernel_gets_a_layer_where_it_is_faster(rows, method):
-    (layer,) = layers_of(tilec.plan(model(f"(float[{rows},12] x) => (y) {{ y = MatMul (x, w) }}", w=(12, 8)))).values()
+    proto = model(f"(float[{rows},12] x) => (y) {{ y = MatMul (x, w) }}", w=(12, 8))
+    (layer,) = layers_of(tilec.plan(proto, engine="cluster")).values()
     declined = {"cluster/product": "it is slower on tiles of this shape"} if method == "reduce" else {}
     assert (layer["method"], layer["declined"]) == (method, declined)
 
@@ -165,7 +169,7 @@ def test_the_table_says_where_scratch_was_too_dear(tmp_path):
 def test_the_recorded_method_has_code_for_its_tiles(kind, l1):
     layers = Layers([0, *f"{kind}{l1}".encode()])
     proto, inputs = model_of([getattr(layers, kind)() for _ in range(10)])
-    stages = tilec.plan(proto, inputs=inputs, l1=l1, effort=0.1).schedule.stages
+    stages = tilec.plan(proto, inputs=inputs, l1=l1, effort=0.1, engine="cluster").schedule.stages
     calls = [call for stage in stages for call in stage.calls]
     assert [call.method.code(call).kernel.kind for call in calls] == [call.method.name for call in calls]
     assert KERNELS[kind] in {call.method.name for call in calls}

@@ -68,8 +68,9 @@ def test_results_that_nothing_reads_are_skipped_though_l1_has_room_for_them():
 
 def mixed():
     """Bytes and floats, a lookup in a table that L1 cannot hold, and tiles of many short rows."""
-    text = """(int8[40,64] q, int64[300] places, float[1,4,24,24] x) => (a, b, y) {
+    text = """(int8[40,64] q, int64[300] places, float[1,4,24,24] x) => (a, b, c, y) {
         a = MatMulInteger (q, w)
+        c = MatMulInteger (q, w)
         b = Gather (table, places)
         y = Conv <pads = [1,1,1,1]> (x, filters)
     }"""
@@ -88,7 +89,8 @@ MORE_IS_BETTER = ("max_bytes", "max_row_bytes", "max_stride_bytes", "queue_depth
 
 @pytest.fixture(scope="module")
 def plan():
-    return tilec.plan(mixed(), l1="2k", l2="20k", buffering="double", tile="conv1:h=5,w=5")
+    engines = ["matmulintege1=cluster", "matmulintege2=neureka"]
+    return tilec.plan(mixed(), l1="2k", l2="20k", buffering="double", tile="conv1:h=5,w=5", engine=engines)
 
 
 @pytest.mark.parametrize("path", COST_KEYS, ids=".".join)

@@ -73,6 +73,7 @@ def test_a_plan_replays_its_decisions(name, monkeypatch):
     plan = tilec.load_plan(f"{name}.json")
     plan.save("again.json")
     again = json.loads(Path("again.json").read_text())
+    assert again["target"].pop("weight_memory") == {"size": 0, "reserved": 0}
     for link in ("dma", "l3_dma"):
         del again["target"][link]["max_stride_bytes"]
     assert not plan.notices and again["flags"]["engine"] == "cluster" and again["target"] == stored["target"]

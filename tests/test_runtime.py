@@ -28,6 +28,7 @@ CONFIG = {
     "L1_SIZE": 64000,
     "L2_SIZE": 2 << 20,
     "L3_SIZE": 8 << 20,
+    "WEIGHT_MEMORY_SIZE": 0,
     "COUNT": 1,
 }
 

@@ -1,13 +1,10 @@
 """An accelerator for matrix products, declared from outside the package. It stores its weights as int16."""
 
 from dataclasses import replace
-from functools import cached_property
 from math import prod
 
-import numpy as np
-
 from tilec.ir.dtypes import INT8, INT16, INT32
-from tilec.ir.engine import Declined, TileRule
+from tilec.ir.engine import Chain, Declined, TileRule
 from tilec.ir.graph import Nest, input_value
 from tilec.ir.view import Buffer
 from tilec.kernels.engines import CFunction, ChipMethod, engine
@@ -17,39 +14,41 @@ COLUMNS = 6  # No multiple that the cluster likes.
 BODY = """\
 for (int32_t m = 0; m < rows; m++)
     for (int32_t n = 0; n < columns; n++) {
-        int32_t *total = (int32_t *)scratch + n % 6;
+        int32_t *total = (int32_t *)(y + m * y_step) + n;
         *total = 0;
         for (int32_t k = 0; k < depth; k++)
             *total += ((int8_t *)(x + m * x_step))[k] * ((int16_t *)(w + n * w_step))[k];
-        ((int32_t *)(y + m * y_step))[n] = *total;
     }
 (void)core;"""
 
 
-class ToyProduct(ChipMethod):
-    engine, name, is_awaited = "toy", "product", True
-    await_code = "/* The toy is done by now. */"
+class ToyProduct(Chain):
+    engine, name = "toy", "product"
+
+    def __init__(self, plain, rate):
+        data, weights = plain.inputs
+        wide = Buffer(INT16, weights.buffer.size, weights.buffer.name, weights.buffer.data.astype(INT16))
+        term = plain.term.substitute({input_value(1, INT8): input_value(1, INT16).cast(INT8)})
+        inputs = data, replace(weights, view=replace(weights.view, buffer=wide))
+        super().__init__(plain, [ToyJob(replace(plain, inputs=inputs, term=term), rate)])
+
+    def tile_multiples(self, loop):
+        return (COLUMNS,) if loop == 1 else ()
+
+    def peak_rate(self):
+        return self.parts[0].peak_rate()
+
+
+class ToyJob(ChipMethod):
+    engine, name, is_awaited = "toy", "job", True
+    await_code = await_earlier_code = "/* The toy is done by now. */"
 
     def __init__(self, plain, rate):
         super().__init__(plain)
         self._rate = rate
 
-    @cached_property
-    def layer(self):
-        data, weights = self.plain.inputs
-        wide = Buffer(INT16, weights.buffer.size, weights.buffer.name, weights.buffer.data.astype(INT16))
-        term = self.plain.term.substitute({input_value(1, INT8): input_value(1, INT16).cast(INT8)})
-        return replace(self.plain, inputs=(data, replace(weights, view=replace(weights.view, buffer=wide))), term=term)
-
-    def tile_multiples(self, loop):
-        return (COLUMNS,) if loop == 1 else ()
-
     def tile_rules(self, extents):
         yield TileRule(extents[1] % COLUMNS == 0, f"its tiles have no multiple of {COLUMNS} columns")
-        yield TileRule(extents[2] == self.plain.loops[2].extent, "its tiles split the sums")
-
-    def scratch_bytes(self, extents):
-        return np.asarray(4 * COLUMNS)
 
     def call_cycles(self, extents):
         return 100 + prod(extents) / self._rate
@@ -59,7 +58,7 @@ class ToyProduct(ChipMethod):
 
     def code(self, call):
         site = Site(call, INT32)
-        pointers = {"x": site.origin(0), "w": site.origin(1), "y": site.origin(2), "scratch": site.area(call.scratch)}
+        pointers = {"x": site.origin(0), "w": site.origin(1), "y": site.origin(2)}
         numbers = dict(zip(("rows", "columns", "depth"), map(site.count, range(3))))
         numbers |= {"x_step": site.step(0, 0), "w_step": site.step(1, 1), "y_step": site.step(2, 0)}
         parameters = *(f"uint8_t *{name}" for name in pointers), *(f"int32_t {name}" for name in numbers)
@@ -71,7 +70,7 @@ class ToyProduct(ChipMethod):
 class Toy:
     name = "toy"
 
-    def __init__(self, table):
+    def __init__(self, table, target):
         self._rate = table["macs_per_cycle"]
 
     def offers(self, layer):

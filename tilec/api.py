@@ -25,6 +25,8 @@ from tilec.plans.figures import StageFigures, stage_figures, totals
 from tilec.plans.flags import PlanningFlags, Request, read_flags
 from tilec.plans.plan_file import read_plan_file, write_plan_file
 from tilec.plans.samples import random_inputs
+from tilec.plans.shifts import with_shifts
+from tilec.plans.what_if import shifted_cycles
 from tilec.readers.model import Model
 from tilec.readers.source import ModelLike, named_arrays, open_model
 from tilec.validate import validate
@@ -69,7 +71,8 @@ def model_graph(model: Model, request: Request, samples: Mapping[str, Any]) -> G
         raise ModelError("\n".join(f"{model.label}: {line}" for line in str(error).splitlines())) from None
     # Copied, so that the plan notices if the caller later changes them in place.
     static = {name: np.array(x) if isinstance(x, np.ndarray) else x for name, x in graph.static_inputs.items()}
-    return with_carries(replace(graph, static_inputs=static), request.carries)
+    graph = with_carries(replace(graph, static_inputs=static), request.carries)
+    return with_shifts(graph) if request.requantize == "shift" else graph
 
 
 def _planned(model: Model, request: Request, samples: Mapping[str, Any], progress: Progress) -> Plan:
@@ -89,7 +92,9 @@ class Plan:
         self, model: Model, request: Request, samples: Mapping[str, Any], planned: Planned, progress: Progress
     ) -> None:
         settings = request.settings
-        validate(planned.schedule, settings.l1_bytes, settings.l2_bytes, settings.l3_bytes)
+        validate(
+            planned.schedule, settings.l1_bytes, settings.l2_bytes, settings.l3_bytes, settings.weight_memory_bytes
+        )
         self.model, self.request, self.planned = model, request, planned
         self.schedule: Schedule = planned.schedule
         self.graph: Graph = planned.schedule.graph
@@ -109,6 +114,11 @@ class Plan:
             **totals(self.planned, self.stages),
             "stages": list(map(asdict, self.stages)),
         }
+
+    @cached_property
+    def cycles_with_shifts(self) -> int | None:
+        """As predicted with `requantize="shift"`, if that changes a layer that an accelerator may take."""
+        return shifted_cycles(self.planned, replace(self.request.settings, l1_bytes=self.planned.l1_bytes))
 
     @property
     def random_input_names(self) -> list[str]:
@@ -194,7 +204,7 @@ class Plan:
     def _page(self) -> str:
         from tilec.report.plan_page import plan_page  # Plotly is slow to import.
 
-        return plan_page(self.model.label, self.planned, self.stages)
+        return plan_page(self.model.label, self.planned, self.stages, self.cycles_with_shifts)
 
     def emit(
         self,
@@ -233,7 +243,8 @@ class Plan:
             sample = Sample(inputs, named_arrays(expect, names, "--expect"), atol or 0.0)
             if set(sample.outputs) != set(names):
                 raise TilecError(f"--expect: it holds {list(sample.outputs)}; key the arrays by the outputs {names}")
-        write_folder(Path(folder), project_files(self.schedule, name, sample), force, name if library else None)
+        files = project_files(self.schedule, name, sample, self.request.settings.l2_bytes)
+        write_folder(Path(folder), files, force, name if library else None)
         return Path(folder)
 
 

@@ -10,6 +10,7 @@ from tilec.kernels.cluster.product import BlockedProduct
 from tilec.kernels.cluster.product.form import COLUMN_GROUP, Product, product_form
 from tilec.kernels.cluster.reduce import Reduce
 from tilec.kernels.cluster.routine import PlainLoops
+from tilec.kernels.cluster.table import Table, tabulated
 from tilec.kernels.cluster.window import SlidingWindow
 from tilec.kernels.cluster.window.form import Window, has_window, window_form
 
@@ -26,7 +27,8 @@ class ClusterEngine:
         if not isinstance(layer, Nest):
             return [PlainLoops(layer, self._target)]
         if layer.term is None:
-            return [Map(layer, self._target)]
+            tables = [Table(layer, with_tables, self._target)] if (with_tables := tabulated(layer)) else []
+            return [*tables, Map(layer, self._target)]
         return [*self._tuned(layer), Reduce(layer, self._target)]
 
     def _tuned(self, layer: Nest) -> Iterator[Method | Declined]:

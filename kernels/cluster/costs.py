@@ -13,10 +13,11 @@ import numpy as np
 from tilec.ir.dtypes import Array, is_float, is_storage_only
 from tilec.ir.engine import Extents
 from tilec.ir.expr import Expr
-from tilec.ir.graph import Nest, is_plain, parallel_loops, reduction_loops
+from tilec.ir.graph import Nest, is_plain, parallel_loops, reduction_loops, stays_inside
 from tilec.kernels.cluster.instruction_counts import divider_cycles, expression_cycles
 from tilec.kernels.cluster.work_split import LONG_RUN, counted_loops, element_step, fixed_divisors
 
+_LOOKUP_INSTRUCTIONS = 2  # For its address.
 Constants = dict[str, float]
 Fitted = dict[str, Constants]  # By kernel; those that all kernels use are under "shared".
 
@@ -57,12 +58,15 @@ class _Counts(NamedTuple):
 def _counts(nest: Nest, expr: Expr, loops: tuple[int, ...]) -> _Counts:
     """For `expr` inside `loops`."""
     operands = [nest.inputs[leaf.value] for leaf in expr.find("input")]
-    checked = sum(not is_plain(nest, operand) for operand in operands)
+    unchecked = sum(not x.is_affine and stays_inside(x) and not x.loops for x in operands)
+    checked = sum(not is_plain(nest, operand) for operand in operands) - unchecked
     fixed = sum(is_plain(nest, operand) and operand.loops.isdisjoint(loops) for operand in operands)
     saved = (divider_cycles(expr) - divider_cycles(expr, fixed_divisors(nest))) // 2
     encodings = sum(is_storage_only(part.dtype) for part in expr.find("cast"))
     floats = any(is_float(part.dtype) for part in expr.walk())
-    return _Counts(expression_cycles(expr) - fixed - saved, checked, encodings, floats)
+    return _Counts(
+        expression_cycles(expr) + _LOOKUP_INSTRUCTIONS * unchecked - fixed - saved, checked, encodings, floats
+    )
 
 
 def value_cycles(nest: Nest, expr: Expr, loops: Sequence[int], fitted: Fitted) -> float:

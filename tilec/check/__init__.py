@@ -94,13 +94,13 @@ class _Check:
         followed = follow_stages(plan.schedule, plan.executor, self._inputs, self._precision)
         if (stage := followed.first_wrong) is None:
             return self._wrong_output(followed.outputs)
-        calls = stage.calls
+        calls = stage.last_calls
         if len(calls) > 1:  # What fused layers hand on is never stored, so they are tried apart.
             with suppress(FitError):
                 settings = replace(plan.request.settings, fuse=False, l2_bytes=None, l3_bytes=0)
                 apart = plan_graph(plan.graph, settings).schedule
                 alone = follow_stages(apart, Executor(apart), self._inputs, self._precision).first_wrong
-                calls = [call for call in calls if alone and call.layer is alone.calls[0].layer] or calls
+                calls = [call for call in calls if alone and call.name == alone.calls[0].name] or calls
         return f"layer {'+'.join(call.name for call in calls)} ({calls[-1].layer.source.output_name!r})"
 
     def _wrong_tensor(self) -> str | None:

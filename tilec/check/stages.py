@@ -47,7 +47,7 @@ def follow_stages(schedule: Schedule, executor: Executor, inputs: Mapping[str, A
 
 def _agrees(stage: Stage, evaluator: Evaluator, on_host: Callable[[Buffer], Array], precision: DType) -> bool:
     """Leaves the host's results in the evaluator."""
-    layers, agrees = [call.layer for call in stage.calls], True
+    layers, agrees = [call.whole.plain for call in stage.last_calls], True
     inexact = any(map(_may_round_otherwise, layers))
     cancelled = _CANCELLATION * max(_largest_term(layer, evaluator) for layer in layers)
     evaluator.run(layers)

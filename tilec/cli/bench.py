@@ -30,7 +30,7 @@ def bench(
 ) -> None:
     """Plan, check and time every combination.
 
-    The target, the sizes, the objective, the buffering and the engine take comma lists: --l1 8k,16k,64k.
+    --target, --l1, --l2, --l3, --objective, --buffering, --engine and --requantize take comma lists: --l1 8k,16k,64k.
     """
     from tilec.sweep.jobs import layer_jobs, open_subject, sweep_jobs
     from tilec.sweep.journal import Journal
@@ -73,7 +73,7 @@ def bench(
 
 def _print_rows(rows: Sequence["Row"], by_layer: bool) -> None:
     """One table for each model and target, and each value of any further flag past the two that become columns."""
-    names = ("l1", "engine", "buffering", "objective", "l2", "l3")
+    names = ("l1", "engine", "requantize", "buffering", "objective", "l2", "l3")
     varied = [name for name in names if len({getattr(row, name) for row in rows}) > 1]
     columns = [] if by_layer else varied[: 1 if any(row.simulated_cycles for row in rows) else 2] or ["l1"]
     tables: dict[str, list[Row]] = {}
@@ -85,7 +85,7 @@ def _print_rows(rows: Sequence["Row"], by_layer: bool) -> None:
         cells = [_layer_cells(row) if by_layer else _sweep_cells(row, columns) for row in table]
         headers = [header for header in cells[0] if header != "GVSoC" or any(row["GVSoC"] for row in cells)]
         lines = [["" if row[header] is None else row[header] for header in headers] for row in cells]
-        words = ("", "tiling", "--tile", "engine", "buffer", "objective")
+        words = ("", "tiling", "--tile", "engine", "requantize", "buffer", "objective")
         print_table(
             headers, lines, right=[header for header in headers if header not in words], wrap=("--tile", "engine")
         )

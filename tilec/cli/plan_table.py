@@ -8,9 +8,10 @@ from tilec.cli.terminal import print_table, say, shortened, terminal_width
 from tilec.ir.errors import TilecError
 from tilec.ir.graph_text import graph_text
 from tilec.ir.schedule_text import schedule_text
+from tilec.kernels.cluster import ClusterEngine
 from tilec.plans.figures import LayerFigures, tile_text
 
-_NARROW = 110  # Below this many columns, there is no room for operators and tensor names.
+_NARROW = 118  # Below this many columns, there is no room for operators and tensor names.
 _TEXTS: dict[str, Callable[[Plan], str]] = {
     "graph": lambda plan: graph_text(plan.graph, plan.planned.timeline.names),
     "schedule": lambda plan: schedule_text(plan.schedule),
@@ -43,10 +44,11 @@ def _print_stages(plan: Plan) -> None:
             if layer is not stage.layers[-1]:
                 figures = ["", "fused", *[""] * 5]
             named = [shortened("+".join(layer.ops), 18), shortened(layer.output, 12 + spare)] if spare >= 0 else []
-            rows.append([layer.id + "*" * bool(_notes(layer)), tile_text(layer).replace(",", " "), *figures, *named])
-    headers = ["layer", "tile", "tiles", "buffer", "to", "L1", "DMA", "cycles", "limit"]
+            marked = layer.id + "*" * bool(_notes(layer))
+            rows.append([marked, layer.engine, tile_text(layer).replace(",", " "), *figures, *named])
+    headers = ["layer", "engine", "tile", "tiles", "buffer", "to", "L1", "DMA", "cycles", "limit"]
     headers += ["ops", "output"] * (spare >= 0)
-    footer = ["total", "", "", "", "", summary["l1_bytes"], summary["dma_bytes"], summary["cycles"], "", "", ""]
+    footer = ["total", "", "", "", "", "", summary["l1_bytes"], summary["dma_bytes"], summary["cycles"], "", "", ""]
     print_table(headers, rows, right=("tiles", "L1", "DMA", "cycles"), wrap=("tile", "output"), footer=footer)
     say()
     noted: dict[str, list[str]] = {}
@@ -56,10 +58,15 @@ def _print_stages(plan: Plan) -> None:
     for note, ids in noted.items():
         say(f"* {', '.join(ids[:4])}{', ...' if len(ids) > 4 else ''}: {note}")
     print_totals(plan)
+    if (cycles := plan.cycles_with_shifts) is not None:
+        gain = f"{cycles:,} cycles ({summary['cycles'] / cycles:.2f}x as fast)"
+        say(f"Shift   --requantize shift would take {gain}")
 
 
 def _notes(layer: LayerFigures) -> list[str]:
-    return [*layer.notes, *(f"not on {method}: {reason}" for method, reason in layer.declined.items())]
+    """Of an accelerator's mappings that lost to another, only the report tells."""
+    declined = layer.declined if layer.engine == ClusterEngine.name else {}
+    return [*layer.notes, *(f"not on {method}: {reason}" for method, reason in declined.items())]
 
 
 def print_totals(plan: Plan) -> None:
@@ -68,6 +75,8 @@ def print_totals(plan: Plan) -> None:
     say(f"L2      {summary['l2_bytes']:,} bytes of arena, {summary['l2_weight_bytes']:,} of weights")
     if summary["l3_bytes"]:
         say(f"L3      {summary['l3_bytes']:,} bytes; {summary['l3_traffic_bytes']:,} moved per inference")
+    if summary["weight_memory_bytes"]:
+        say(f"SRAM    {summary['weight_memory_bytes']:,} bytes of weights, which init loads: in no run's cycles or DMA")
     say(f"DMA     {summary['dma_bytes']:,} bytes in {summary['dma_commands']:,} commands")
     ratio = f"; {summary['cycles'] / summary['cycles_bound']:.2f}x the bound" if summary["cycles_bound"] else ""
     clock = f"{summary['milliseconds']:.3g} ms on {target.name} at {target.clock_mhz:g} MHz"

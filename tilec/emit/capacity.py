@@ -18,13 +18,13 @@ def check_cores(target: Target) -> None:
         )
 
 
-def sample_needs_l3(schedule: Schedule, sample_bytes: int) -> bool:
+def sample_needs_l3(schedule: Schedule, linked_bytes: int, sample_bytes: int) -> bool:
     """Whether the sample would crowd the code out of L2.
 
     Of what the target reserves there it may have an eighth, or half if L3 has no room either.
     """
     sizes, target = schedule.sizes, schedule.target
-    spare_l2 = target.l2.free_bytes - sizes[Memory.L2] - sizes[Memory.WEIGHTS]
+    spare_l2 = target.l2.free_bytes - sizes[Memory.L2] - linked_bytes
     spare_l3 = target.l3.size - sizes[Memory.L3]
     if spare_l2 < 0 or spare_l3 < 0:  # A what-if, which only the emulated platforms can run.
         return False

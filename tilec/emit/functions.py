@@ -46,14 +46,14 @@ class Functions:
             code: Definition(f"{code.kind}_{number}", _with_loop_names(code, calls), tuple(x.name for x in calls))
             for number, (code, calls) in enumerate(callers.items())
         }
-        self._invocations = {id(call): invocation for call, invocation in invocations}
+        self._invocations = {call.method: invocation for call, invocation in invocations}
 
     @property
     def definitions(self) -> list[Definition]:
         return list(self._definitions.values())
 
     def binding(self, call: Call) -> Binding:
-        invocation = self._invocations[id(call)]
+        invocation = self._invocations[call.method]
         definition = self._definitions[invocation.kernel]
         names = [re.split(r"[ *]", declaration)[-1] for declaration in definition.code.parameters]
         return Binding(definition.name, dict(zip(names, invocation.arguments, strict=True)), definition.code.can_fail)

@@ -14,6 +14,7 @@ import numpy as np
 from tilec.emit.capacity import check_cores, sample_needs_l3
 from tilec.emit.expectation import Expectation, default_tolerance, expectation
 from tilec.emit.functions import Functions
+from tilec.emit.images import firmware_images
 from tilec.emit.stage_text import StagePrinter
 from tilec.ir.dtypes import FLOAT32, INT32, Array
 from tilec.ir.errors import TilecError
@@ -21,10 +22,11 @@ from tilec.ir.graph import Port, Ports, flat_ports
 from tilec.ir.memories import Memory
 from tilec.ir.ports import input_arrays
 from tilec.ir.schedule import Schedule
+from tilec.kernels.accelerators import ACCELERATOR_HEADERS
 from tilec.kernels.c_text import literal
 from tilec.kernels.cluster import CLUSTER_HEADERS
 from tilec.kernels.engines import chip_method
-from tilec.kernels.images import image_size, write_constants
+from tilec.kernels.images import image_size
 
 _RUNTIME = Path(__file__).parent / "runtime"
 _ESCAPES = np.array([f"\\{byte:03o}".encode() for byte in range(256)])
@@ -48,8 +50,8 @@ def check_prefix(name: str) -> None:
         )
 
 
-def project_files(schedule: Schedule, name: str, sample: Sample | None) -> dict[str, bytes]:
-    """With a self-test of `sample`, or else only what an application links."""
+def project_files(schedule: Schedule, name: str, sample: Sample | None, l2_bytes: int | None) -> dict[str, bytes]:
+    """With a self-test of `sample`, or else only what an application links. `l2_bytes` is the plan's budget."""
     graph, target = schedule.graph, schedule.target
     check_cores(target)
     calls = [call for stage in schedule.stages for call in stage.calls]
@@ -58,8 +60,7 @@ def project_files(schedule: Schedule, name: str, sample: Sample | None) -> dict[
     functions = Functions(invocations)
     printer = StagePrinter(functions.binding)
     sequence = printer.sequence(schedule.body)
-    images = {memory: np.zeros(image_size(schedule, memory), np.uint8) for memory in (Memory.WEIGHTS, Memory.L3)}
-    write_constants(schedule, invocations, images)
+    images = firmware_images(schedule, invocations, l2_bytes)
     facts: dict[str, Any] = {
         "name": name,
         "target": target,
@@ -69,8 +70,9 @@ def project_files(schedule: Schedule, name: str, sample: Sample | None) -> dict[
         "stages": printer.stages,
         "sequence": sequence,
         "counters": max(printer.counters.values(), default=-1) + 1,
-        "weights": images[Memory.WEIGHTS].tobytes(),
-        "l3_weight_bytes": images[Memory.L3].size,
+        "openings": dict.fromkeys(filter(None, (chip_method(call.method).opening_code for call in calls))),
+        "images": images,
+        "l3_weight_bytes": image_size(schedule, Memory.L3),
         "homes": schedule.homes,
         "inputs": graph.input_ports,
         "outputs": [part for output, ports in graph.outputs.items() for part in _with_counts(output, ports)],
@@ -80,7 +82,7 @@ def project_files(schedule: Schedule, name: str, sample: Sample | None) -> dict[
         templates = {f"{name}.mk": "library.mk", f"{name}.cmake": "library.cmake"}
     else:
         templates = {"Makefile": "Makefile", "main.c": "main.c"}
-        facts |= _self_test_facts(schedule, sample)
+        facts |= _self_test_facts(schedule, sample, len(images.linked))
     templates |= {
         "tc_config.h": "tc_config.h",
         f"{name}_api.h": "api.h",
@@ -92,18 +94,18 @@ def project_files(schedule: Schedule, name: str, sample: Sample | None) -> dict[
     files = {
         file: environment.get_template(f"{source}.j2").render(facts).encode() for file, source in templates.items()
     }
-    if images[Memory.L3].size:
-        files[f"{name}_weights.bin"] = images[Memory.L3].tobytes()
+    if images.in_file:
+        files[f"{name}_weights.bin"] = images.in_file
     if facts.get("sample_in_l3"):
         files["sample.bin"] = facts["sample"]
-    # Those of the cluster are always there, as another network's files may be built in this folder.
-    headers |= {path.name: path for path in CLUSTER_HEADERS}
+    # Those of the built-in engines are always there, as another network's files may be built in this folder.
+    headers |= {path.name: path for path in (*CLUSTER_HEADERS, *ACCELERATOR_HEADERS)}
     files |= {f"runtime/{file}": path.read_bytes() for file, path in headers.items()}
     runtime = (path for path in sorted(_RUNTIME.rglob("*")) if path.is_file())
     return files | {f"runtime/{path.relative_to(_RUNTIME).as_posix()}": path.read_bytes() for path in runtime}
 
 
-def _self_test_facts(schedule: Schedule, sample: Sample) -> dict[str, Any]:
+def _self_test_facts(schedule: Schedule, sample: Sample, linked_bytes: int) -> dict[str, Any]:
     graph = schedule.graph
     checks = [x for name, ports in graph.outputs.items() for x in _checks(name, ports, sample.outputs[name], sample)]
     samples = [array.tobytes() for _, array in input_arrays(graph, sample.inputs)]
@@ -112,7 +114,7 @@ def _self_test_facts(schedule: Schedule, sample: Sample) -> dict[str, Any]:
         "samples": samples,
         "sample": sample_bytes,
         "offsets": offsets,
-        "sample_in_l3": sample_needs_l3(schedule, len(sample_bytes)),
+        "sample_in_l3": sample_needs_l3(schedule, linked_bytes, len(sample_bytes)),
         "expectations": checks,
     }
 

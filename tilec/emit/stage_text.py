@@ -28,7 +28,7 @@ def indented(opening: str, lines: Sequence[str]) -> list[str]:
 class StagePrinter:
     def __init__(self, bind: Callable[[Call], Binding]) -> None:
         self._bind = bind
-        self._bases = {Memory.L1: "l1", Memory.L2: "l2", Memory.WEIGHTS: "weights", Memory.L3: "l3"}
+        self._bases = {memory: memory.name.lower() for memory in Memory}
         self.counters: dict[Counter, int] = {}
         self.stages: list[tuple[Stage, list[str]]] = []
         self._locals: dict[Expr, str] = {}
@@ -120,9 +120,10 @@ class StagePrinter:
             case Barrier():
                 return [_BARRIER]
             case Call():
-                return self._with_locals(_call_axes(step), t, partial(self._call, step, t))
+                tile = t + step.trigger.shift
+                return self._with_locals(_call_axes(step), tile, partial(self._call, step, tile))
             case Await(method):
-                return [chip_method(method).await_code]
+                return [chip_method(method).await_earlier_code if step.but_latest else chip_method(method).await_code]
 
     def _call(self, call: Call, t: Expr) -> list[str]:
         function, arguments, can_fail = self._bind(call)

@@ -13,6 +13,7 @@ from tilec.host.batch import BatchProgress, run_batch
 from tilec.host.cache import helper_address, kernel_address
 from tilec.host.opcodes import Register, Status
 from tilec.host.program import translate
+from tilec.host.whole_layers import with_whole_layers
 from tilec.host.workspace import Workspace, arena, machine
 from tilec.ir.dtypes import INT64, Array
 from tilec.ir.expr import Expr, const
@@ -44,10 +45,11 @@ class Executor:
     """Each Python thread that uses it gets arenas of its own. They share the constants."""
 
     def __init__(self, schedule: Schedule, progress: Callable[[str], None] = lambda _: None) -> None:
+        schedule = with_whole_layers(schedule)
         self._schedule, form = schedule, host_form()
         calls = [call for stage in schedule.stages for call in stage.calls]
         bound: dict[int, tuple[int, list[Expr]]] = {}
-        sizes = {Memory.WEIGHTS: schedule.sizes[Memory.WEIGHTS], Memory.L3: schedule.sizes[Memory.L3]}
+        sizes = {memory: schedule.sizes[memory] for memory in (Memory.WEIGHTS, Memory.WEIGHT_MEMORY, Memory.L3)}
         if any(home.memory == Memory.L3 and not buffer.is_constant for buffer, home in schedule.homes.items()):
             sizes[Memory.L3] = image_size(schedule, Memory.L3)
         self._constants = {memory: arena(size) for memory, size in sizes.items()}

@@ -3,19 +3,23 @@
 For a 3x3 convolution, the cluster offers `product` and, slower, `reduce`. For a depthwise one of 9x9 it offers only
 `reduce`, and says that `window` declined: "its window has 9 rows, and the kernel unrolls at most 7".
 
+An accelerator offers chains: it may want the cores to gather its input first, and to finish its sums afterwards.
+
 Whatever is asked about tiles is asked about many candidates at once: `extents` hold one array for each loop.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from tilec.ir.dtypes import Array
-from tilec.ir.graph import Layer
+from tilec.ir.graph import Layer, Operand
 from tilec.ir.memories import Memory
+from tilec.ir.view import Buffer
 
 Extents = Sequence[Array]
 
@@ -28,19 +32,25 @@ class TileRule(NamedTuple):
 class Method(ABC):
     """One way to run one layer on one engine."""
 
-    engine: ClassVar[str]
-    name: ClassVar[str]
+    engine: str
+    name: str
     reaches: ClassVar[frozenset[Memory]] = frozenset({Memory.L1})
+    in_weight_memory: frozenset[Buffer] = frozenset()  # The constants that it reads there, and nowhere else.
+    aligned_loops: frozenset[int] = frozenset()  # Their tiles must start at multiples of their size.
     # Whether the first core starts it, as it does a transfer. Else all cores run it.
     is_awaited: ClassVar[bool] = False
+    interference = 0.0  # Of the time that an awaited call and the cores share L1, how much is lost.
 
     def __init__(self, plain: Layer) -> None:
         self.plain = plain
 
     @property
-    def layer(self) -> Layer:
-        """What is tiled and run: `plain`, or the same loops and results from constants of another layout or size."""
-        return self.plain
+    def parts(self) -> Sequence["Method"]:
+        """What is called for each tile."""
+        return (self,)
+
+    def memories_of(self, operand: Operand) -> frozenset[Memory]:
+        return frozenset({Memory.WEIGHT_MEMORY}) if operand.buffer in self.in_weight_memory else self.reaches
 
     def tile_multiples(self, loop: int) -> tuple[int, ...]:
         """Tile sizes are tried at multiples of these, the most important first."""
@@ -63,6 +73,10 @@ class Method(ABC):
     def call_cycles(self, extents: Extents) -> Array:
         """For one tile."""
 
+    def blocking_cycles(self, extents: Extents) -> Array:
+        """How much of an awaited call has passed when the first core is free again."""
+        return np.asarray(0)
+
     def start_cycles(self) -> float:
         """For a stage, however many tiles it has."""
         return 0
@@ -70,6 +84,54 @@ class Method(ABC):
     @abstractmethod
     def peak_rate(self) -> float:
         """Iterations per cycle. No tile goes faster."""
+
+
+class Chain(Method):
+    """Runs a layer in parts, each a method for a layer of its own making.
+
+    The first part reads the layer's data, and each later one the result of the part before. The last one has the
+    layer's parallel loops and its output, and reads whatever else the layer's result needs. Any of them may have
+    constants of its own, in any layout. Sums are never split.
+    """
+
+    def __init__(self, plain: Layer, parts: Sequence[Method]) -> None:
+        super().__init__(plain)
+        self._parts = tuple(parts)
+        self.in_weight_memory = frozenset[Buffer]().union(*(part.in_weight_memory for part in parts))
+        self.aligned_loops = frozenset[int]().union(*(part.aligned_loops for part in parts))
+
+    @property
+    def parts(self) -> Sequence[Method]:
+        return self._parts
+
+    def _tiles(self, extents: Extents) -> Iterator[tuple[Method, Extents]]:
+        """Each part, from the last, with its own extents."""
+        parallel = list(extents[: len(self.plain.outputs[0].accesses)])
+        for part in reversed(self.parts):
+            layer, data = part.plain, part.plain.inputs[0]
+            own = parallel + [np.asarray(loop.extent) for loop in layer.loops if loop.reduces]
+            yield part, own
+            spans = (1 + sum(abs(factor) * (own[loop] - 1) for loop, factor in x.terms) for x in data.accesses)
+            parallel = [np.minimum(span, extent) for span, extent in zip(spans, data.view.shape)]
+
+    def tile_rules(self, extents: Extents) -> Iterator[TileRule]:
+        for loop, extent in zip(self.plain.loops, extents):
+            if loop.reduces:
+                yield TileRule(extent == loop.extent, "its tiles split the sums")
+        for part, own in self._tiles(extents):
+            yield from part.tile_rules(own)
+
+    def scratch_bytes(self, extents: Extents) -> Array:
+        """What its parts hand on."""
+        _, *earlier = self._tiles(extents)
+        outputs = ((part.plain.outputs[0], own) for part, own in earlier)
+        return np.asarray(sum(prod(own[: len(x.accesses)]) * x.dtype.itemsize for x, own in outputs))
+
+    def call_cycles(self, extents: Extents) -> Array:
+        return np.asarray(sum(part.call_cycles(own) for part, own in self._tiles(extents)))
+
+    def start_cycles(self) -> float:
+        return sum(part.start_cycles() for part in self.parts)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ import networkx as nx
 
 from tilec.ir.dtypes import INT32, Array, DType, Scalar, highest, lowest
 from tilec.ir.expr import Expr, const
+from tilec.ir.intervals import interval
 from tilec.ir.statements import Block
 from tilec.ir.view import Buffer, Counter, Shape, View
 
@@ -212,6 +213,15 @@ def padded_axes(layer: Layer, operand: Operand) -> list[int]:
 def is_plain(layer: Layer, operand: Operand) -> bool:
     """Whether a pointer can walk it with no checks."""
     return operand.is_affine and not padded_axes(layer, operand)
+
+
+def stays_inside(operand: Operand) -> bool:
+    """Whether the types alone prove that each of its lookups is in range."""
+    lookups = [
+        (x.position, extent) for x, extent in zip(operand.accesses, operand.view.shape) if x.position is not None
+    ]
+    ranges = ((interval(position, lambda _: None), extent) for position, extent in lookups)
+    return all(low >= 0 and high < extent for (low, high), extent in ranges)
 
 
 def layers(nodes: Sequence[Node]) -> Iterator[Layer]:

@@ -1,10 +1,10 @@
 """The memories that a schedule uses, and the links between them.
 
     L1 --dma-- L2 --l3_dma-- L3
-       --dma-- WEIGHTS
+       --dma-- WEIGHTS          WEIGHT_MEMORY
 
 A tile goes from its home towards L1 one link at a time. Which memories a kernel reaches without a transfer is its
-method's to say.
+method's to say. An accelerator's weight memory has no link, as it is filled before the first run.
 """
 
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ class Memory(IntEnum):
     L2 = 1  # The arena.
     WEIGHTS = 2  # The constants that live in L2.
     L3 = 3  # Its constants, then its arena.
+    WEIGHT_MEMORY = 4
 
 
 class Channel(IntEnum):
@@ -46,4 +47,9 @@ _L3_DMA = Path(
 
 PATHS = {Memory.L2: _DMA, Memory.WEIGHTS: _DMA, Memory.L3: _L3_DMA}
 # The flag, and the table of the target file, that limits the sum of some memories' sizes.
-BUDGETS = {"l1": (Memory.L1,), "l2": (Memory.L2, Memory.WEIGHTS), "l3": (Memory.L3,)}
+BUDGETS = {
+    "l1": (Memory.L1,),
+    "l2": (Memory.L2, Memory.WEIGHTS),
+    "l3": (Memory.L3,),
+    "weight_memory": (Memory.WEIGHT_MEMORY,),
+}

@@ -45,11 +45,9 @@ class FloatMultiplier(Requantization):
 class IntegerShift(Requantization):
     """`clamp((total * multiplier + offset) >> shift)`, in wrapping int32."""
 
-    shift: int
-
     def meaning(self, *operands: Expr) -> Expr:
-        total, multiplier, offset = operands
-        return clamp((total * multiplier + offset) >> self.shift, self.low, self.high)
+        total, multiplier, offset, shift = operands
+        return clamp((total * multiplier + offset) >> shift, self.low, self.high)
 
 
 def saturated(steps: Expr, zero_point: Expr, low: int, high: int) -> Expr:

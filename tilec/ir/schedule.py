@@ -8,6 +8,10 @@ tables grow with the tile count. A double-buffered layer is
     epilogue   wait; barrier; store the last tile; wait
 
 All cores walk the same steps. The first one alone starts and awaits transfers, and an accelerator's calls.
+An accelerator works one tile ahead, so that the cores can finish its last one meanwhile:
+
+    prologue   load tile 0; wait; barrier; start tile 0; load tile 1
+    body       wait; barrier; start tile t+1; await tile t; barrier; store tile t-1; load tile t+2; finish tile t
 """
 
 from __future__ import annotations
@@ -19,7 +23,7 @@ from typing import TypeAlias
 
 from tilec.ir.arithmetic import equal, maximum, minimum, remainder
 from tilec.ir.dtypes import BOOL
-from tilec.ir.engine import Method
+from tilec.ir.engine import Chain, Method
 from tilec.ir.expr import Expr, const, variable
 from tilec.ir.graph import Graph, Layer
 from tilec.ir.memories import Channel, Memory
@@ -214,6 +218,12 @@ class Call:
     partial: Tile | None = None
     scratch: Tile | None = None
     trigger: Trigger = Trigger()
+    chain: Chain | None = None  # That its method is a part of.
+
+    @property
+    def whole(self) -> Method:
+        """The method of the graph's layer."""
+        return self.chain or self.method
 
 
 @dataclass(frozen=True)
@@ -222,6 +232,7 @@ class Await:
 
     method: Method
     trigger: Trigger = Trigger()
+    but_latest: bool = False  # The one that was started last may go on.
 
 
 Step: TypeAlias = Begin | Move | Wait | Barrier | Call | Await
@@ -239,6 +250,11 @@ class Stage:
     @property
     def calls(self) -> list[Call]:
         return [step for step in self.body if isinstance(step, Call)]
+
+    @property
+    def last_calls(self) -> list[Call]:
+        """One for each of the graph's layers."""
+        return [call for call in self.calls if call.method is call.whole.parts[-1]]
 
     @property
     def parts(self) -> list[tuple[tuple[Step, ...], range]]:

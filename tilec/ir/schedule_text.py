@@ -62,7 +62,7 @@ class _ScheduleText:
         yield from indented(list(self._sequence(rerun.body)))
 
     def _stage(self, stage: Stage) -> Iterator[str]:
-        layers = " + ".join(call.name for call in stage.calls)
+        layers = " + ".join(call.name for call in stage.last_calls)
         yield f"stage {self._numbers[stage]}: {layers}, {stage.tiles} tile{'s' * (stage.tiles > 1)}"
         headings = "before the tiles", f"for t < {stage.tiles}", "after the tiles"
         for heading, (steps, numbers) in zip(headings, stage.parts):
@@ -89,11 +89,11 @@ class _ScheduleText:
             case Barrier():
                 return ["barrier"]
             case Await(method):
-                return [f"await {method.engine}"]
+                return [f"await {method.engine}{', but for its latest call' * step.but_latest}"]
             case Move():
                 return [self._move(step, step.tile_number(t))]
             case Call():
-                return self._call(step, t)
+                return self._call(step, t + step.trigger.shift)
 
     def _move(self, move: Move, t: Expr) -> str:
         near = self._place(move.near, t)

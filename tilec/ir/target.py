@@ -10,7 +10,7 @@ from tilec.ir.sizes import parse_size
 
 TARGET_FORMAT = 2
 # Format 1 has no `max_stride_bytes`, and means the chip's own.
-_FORMAT_1_STRIDES = {"siracusa": {"dma": "1G", "l3_dma": 1048575}, "gap9": {"dma": 65535, "l3_dma": 1048575}}
+_FORMAT_1_STRIDES = {"siracusa": {"dma": 2**30, "l3_dma": 1048575}, "gap9": {"dma": 65535, "l3_dma": 1048575}}
 
 
 def _size(value: Any) -> int:
@@ -79,6 +79,7 @@ class Target(_Table):
     l1: Capacity
     l2: Capacity
     l3: Capacity
+    weight_memory: Capacity = Capacity(size=0, reserved=0)
     dma: Link
     l3_dma: Link
     engines: Engines

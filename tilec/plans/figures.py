@@ -1,5 +1,6 @@
 """The figures of a plan: per stage, and in total."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
@@ -8,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from tilec.ir.memories import Memory
-from tilec.ir.schedule import TILE, Call, Stage, stages_in
+from tilec.ir.schedule import TILE, Stage, stages_in
 from tilec.ir.transfers import Traffic, over_tiles, stage_traffic
+from tilec.kernels.contraction import contraction
+from tilec.planner.groups import Member
 from tilec.planner.options import Option
 from tilec.planner.planning import Planned
 from tilec.planner.settings import Settings
@@ -53,6 +56,7 @@ class StageFigures:
     compute_cycles: int
     dma_cycles: int
     limited_by: str
+    macs: int
 
 
 def stage_figures(planned: Planned, settings: Settings) -> list[StageFigures]:
@@ -80,6 +84,7 @@ def stage_figures(planned: Planned, settings: Settings) -> list[StageFigures]:
                 cost.compute_cycles * runs,
                 cost.dma_cycles * runs,
                 _limit(option, dma_bytes, stage.tiles),
+                runs * sum(prod(loop.extent for loop in x.layer.loops) for x in group.members if contraction(x.layer)),
             )
         )
         prefetched = ahead
@@ -87,8 +92,9 @@ def stage_figures(planned: Planned, settings: Settings) -> list[StageFigures]:
 
 
 def _layers(stage: Stage, option: Option, settings: Settings, l1_bytes: int) -> Iterator[LayerFigures]:
-    for call, member in zip(stage.calls, option.group.members):
-        layer, source = call.layer, call.layer.source
+    loops = TileLoops.of(option)
+    for call, member in zip(stage.last_calls, option.group.members):
+        layer, source = member.layer, member.layer.source
         engines = allowed_engines(settings, call.name)
         yield LayerFigures(
             id=call.name,
@@ -97,18 +103,19 @@ def _layers(stage: Stage, option: Option, settings: Settings, l1_bytes: int) -> 
             output=source.output_name,
             dtype=layer.outputs[0].dtype.name,
             extents={loop.name: loop.extent for loop in layer.loops},
-            tile={loop.name: span.max_extent for loop, span in zip(layer.loops, call.ranges)},
+            tile={loop.name: span.max_extent for loop, span in zip(layer.loops, loops.box(member.box))},
             reductions=tuple(loop.name for loop in layer.loops if loop.reduces),
             notes=source.notes + ("works on L2 directly",) * bool(option.tiling.style.direct),
-            engine=call.method.engine,
-            method=call.method.name,
-            declined=declined(call.method, TileLoops.of(option).extents(member), engines, l1_bytes),
+            engine=call.whole.engine,
+            method=call.whole.name,
+            declined=declined(call.whole, loops.extents(member), engines, l1_bytes),
         )
 
 
 def _limit(option: Option, dma_bytes: int, tiles: int) -> str:
     cost, style = option.cost, option.tiling.style
     moved = [stream for number, stream in enumerate(option.group.streams) if number not in style.resident]
+    moved = [stream for stream in moved if stream.buffer not in option.group.in_weight_memory]
     compulsory = sum(stream.view.size * stream.buffer.dtype.itemsize for stream in moved)
     if cost.dma_cycles <= cost.compute_cycles and cost.cycles <= _L1_BOUND_SHARE * cost.compute_cycles:
         return "compute"
@@ -122,10 +129,16 @@ def _cycles_bound(planned: Planned, stages: list[StageFigures]) -> int:
     schedule, timeline = planned.schedule, planned.timeline
     compute, outside, needed = 0.0, {*planned.choice.constants, *timeline.inputs}, {}
     for (stage, runs), option in zip(stages_in(schedule.body), planned.choice.options):
-        for call in stage.calls if timeline.certain[option.group.last] else ():
-            compute += runs * _needed_iterations(call, stage) / call.method.peak_rate()
+        if not timeline.certain[option.group.last]:
+            continue
+        by_engine: dict[str, float] = defaultdict(float)  # They may work at the same time.
+        for member, method in zip(option.group.members, option.group.methods):
+            by_engine[method.engine] += _needed_iterations(option, member, stage) / method.peak_rate()
+        compute += runs * max(by_engine.values())
+        for call in stage.calls:
             for operand in call.layer.inputs:
-                if operand.buffer in outside and operand.is_affine:
+                is_read_whole = operand.is_affine or call.method.is_awaited
+                if is_read_whole and operand.buffer in outside and operand.buffer not in call.method.in_weight_memory:
                     needed[operand.buffer] = operand.view.size * operand.dtype.itemsize
     # A stride or a fused group may leave part of an operand unread.
     to_l1 = min(sum(needed.values()), sum(stage.dma_bytes for stage in stages))
@@ -135,13 +148,15 @@ def _cycles_bound(planned: Planned, stages: list[StageFigures]) -> int:
     return int(max(compute, to_l1 / rates[0], to_l2 / rates[1]))
 
 
-def _needed_iterations(call: Call, stage: Stage) -> int:
+def _needed_iterations(option: Option, member: Member, stage: Stage) -> int:
     """A fused layer may compute a halo twice, which does not count, and may skip what its consumer never reads."""
-    whole = prod(loop.extent for loop in call.layer.loops)
-    if call is stage.calls[-1]:
+    whole = prod(loop.extent for loop in member.layer.loops)
+    if member is option.group.members[-1]:
         return whole
-    tiles = np.arange(0, stage.tiles, call.trigger.period)
-    volumes = prod((over_tiles(span.extent(TILE), tiles) for span in call.ranges), start=np.ones_like(tiles))
+    loops = TileLoops.of(option)
+    ranges = loops.box(member.box)
+    tiles = np.arange(0, stage.tiles, loops.period(ranges))
+    volumes = prod((over_tiles(span.extent(TILE), tiles) for span in ranges), start=np.ones_like(tiles))
     return min(whole, int(volumes.sum()))
 
 
@@ -155,6 +170,8 @@ def totals(planned: Planned, stages: list[StageFigures]) -> dict[str, Any]:
         "l3_bytes": schedule.sizes[Memory.L3],
         "weight_bytes": sum(timeline.aligned(buffer.nbytes) for buffer in planned.choice.constants),
         "l2_weight_bytes": schedule.sizes[Memory.WEIGHTS],
+        "weight_memory_bytes": schedule.sizes[Memory.WEIGHT_MEMORY],
+        "macs": sum(stage.macs for stage in stages),
         "dma_bytes": sum(stage.dma_bytes for stage in stages),
         "dma_commands": sum(stage.dma_commands for stage in stages),
         "l3_traffic_bytes": sum(stage.l3_traffic_bytes for stage in stages),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, TypedDict, TypeVar, get_args
+from typing import Any, Literal, TypedDict, TypeVar, get_args
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tilec.targets import engines_of, load_target
 Value = TypeVar("Value")
 # A dictionary, one `NAME=VALUE`, or several.
 Pairs = Mapping[str, Any] | str | Sequence[str] | None
+Requantize = Literal["exact", "shift"]
 
 _INPUT_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 
@@ -30,6 +31,7 @@ class PlanningFlags(TypedDict, total=False):
     l1: int | str | None
     l2: int | str | None
     l3: int | str | None
+    weight_memory: int | str | None
     objective: str
     buffering: str
     no_fuse: bool
@@ -41,6 +43,7 @@ class PlanningFlags(TypedDict, total=False):
     input_type: Pairs
     carry: Pairs
     engine: Pairs
+    requantize: str
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Request:
     types: dict[str, DType]
     carries: dict[str, str]  # From an output to the input that it becomes.
     notices: tuple[str, ...]
+    requantize: Requantize = "exact"
 
 
 def read_flags(flags: PlanningFlags) -> Request:
@@ -73,6 +77,7 @@ def read_flags(flags: PlanningFlags) -> Request:
         _pins(flags.get("tile")),
         effort,
         *_engine_choice(flags.get("engine"), engines),
+        _budget("--weight-memory", flags.get("weight_memory"), target.weight_memory, notices) or 0,
     )
     return Request(
         settings,
@@ -81,6 +86,7 @@ def read_flags(flags: PlanningFlags) -> Request:
         _pairs("--input-type", flags.get("input_type"), "input=int8", _input_type),
         _pairs("--carry", flags.get("carry"), "OUTPUT=INPUT", str),
         tuple(notices),
+        _one_of("--requantize", flags.get("requantize", "exact"), get_args(Requantize)),
     )
 
 

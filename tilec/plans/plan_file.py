@@ -22,7 +22,7 @@ from tilec.planner.decisions import Decision, decisions, fingerprint, replay
 from tilec.planner.planning import Planned
 from tilec.planner.settings import Buffering, Objective, Settings
 from tilec.plans.figures import stage_figures, totals
-from tilec.plans.flags import Request
+from tilec.plans.flags import Requantize, Request
 from tilec.readers.model import Model
 from tilec.readers.source import open_model
 from tilec.targets import engines_of
@@ -63,6 +63,8 @@ class _FlagsRecord(_Record):
     carry: dict[str, str]
     engine: Literal["auto", "cluster"] = "cluster"  # The default is what format 1 means.
     layer_engines: dict[str, str] = {}
+    requantize: Requantize = "exact"
+    weight_memory: Size = 0
 
 
 _InputRecord = _TensorRecord | _MapRecord | list[_TensorRecord] | None
@@ -112,6 +114,8 @@ def write_plan_file(path: Path, model: Model, request: Request, planned: Planned
                 "carry": request.carries,
                 "engine": settings.engine,
                 "layer_engines": settings.engine_pins,
+                "requantize": request.requantize,
+                "weight_memory": settings.weight_memory_bytes,
             }
         ),
         inputs={name: _port_record(ports) for name, ports in graph.inputs.items()}
@@ -167,8 +171,9 @@ class SavedPlan:
             effort=flags.effort,
             engine=flags.engine,
             engine_pins=flags.layer_engines,
+            weight_memory_bytes=flags.weight_memory,
         )
-        return Request(settings, {}, {}, types, flags.carry, ())
+        return Request(settings, {}, {}, types, flags.carry, (), flags.requantize)
 
     def stand_ins(self) -> dict[str, Any]:
         """Inputs that give the same graph as the original samples did."""

@@ -12,7 +12,7 @@ from tilec.report.page import Section, Table, page
 _STAGE_HEADERS = ["tiles", "buffering", "result in", "L1 bytes", "DMA bytes", "cycles", "limited by"]
 
 
-def plan_page(model: str, planned: Planned, stages: list[StageFigures]) -> str:
+def plan_page(model: str, planned: Planned, stages: list[StageFigures], cycles_with_shifts: int | None) -> str:
     summary, target = totals(planned, stages), planned.schedule.target
     headline = {
         "predicted cycles": summary["cycles"],
@@ -26,6 +26,10 @@ def plan_page(model: str, planned: Planned, stages: list[StageFigures]) -> str:
     }
     if summary["l3_bytes"]:
         headline["L3 bytes moved"] = summary["l3_traffic_bytes"]
+    if summary["weight_memory_bytes"]:
+        headline["weight SRAM bytes, filled once"] = summary["weight_memory_bytes"]
+    if cycles_with_shifts is not None:
+        headline["cycles with --requantize shift"] = cycles_with_shifts
     zoom = "Hover for names; drag to zoom."
     sections = [
         Section("DMA against compute", f"The busy time of each stage. {zoom}", charts.timeline(stages)),

@@ -1,4 +1,4 @@
-"""Finds a job's row in a CSV file of format 1, which has no `engine` column. Its rows mean `--engine cluster`.
+"""Finds a job's row in a CSV file of format 1, whose rows mean `--engine cluster` and `--requantize exact`.
 
 A row's key is a digest of the flags as Python spelled them, so that spelling is kept here.
 """
@@ -24,7 +24,7 @@ class _Spelled:
 
 def format_1_key(job: Job, subject: Subject) -> str | None:
     flags = dict(job.flags)
-    if flags.pop("engine") != ("cluster",):
+    if (flags.pop("engine"), flags.pop("requantize")) != (("cluster",), "exact"):
         return None
     flags["target"] = _Spelled(_target_text(flags["target"]))
     return replace(job, flags=flags).key(subject)
@@ -39,5 +39,7 @@ def _built_in_targets() -> dict[str, tuple[Target, str]]:
 
 def _target_text(target: Target) -> str:
     built_in, text = _built_in_targets().get(target.name, (None, ""))
-    spelled = re.sub(r", max_stride_bytes=\d+", "", repr(target)).replace("=Capacity(", "=Memory(")
+    spelled = re.sub(r", (max_stride_bytes=\d+|weight_memory=\w+\(.*?\))", "", repr(target)).replace(
+        "=Capacity(", "=Memory("
+    )
     return text if target == built_in else spelled

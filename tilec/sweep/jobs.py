@@ -19,7 +19,7 @@ from tilec.readers.model import Model
 from tilec.readers.source import named_arrays, open_model
 from tilec.targets import load_target
 
-SWEPT = ("target", "l1", "l2", "l3", "objective", "buffering")
+SWEPT = ("target", "l1", "l2", "l3", "objective", "buffering", "requantize")
 MAX_ROWS = 1_000_000
 _RUNNERS_UP = 4
 
@@ -59,6 +59,7 @@ def sweep_jobs(subjects: Sequence[Subject], flags: Mapping[str, Any], simulate: 
     """Every combination of the comma lists. Bad flags are refused before anything is planned."""
     lists: dict[str, list[Any]] = {name: _items(name, flags[name]) for name in SWEPT if name in flags}
     lists["target"] = [load_target(name) for name in lists.get("target", ["siracusa"])]
+    lists["requantize"] = list(dict.fromkeys(mode.lower() for mode in lists.get("requantize", ["exact"])))
     if len({target.name for target in lists["target"]}) < len(lists["target"]):
         raise TilecError("--target: two targets have the same name, so their rows would look alike; rename one")
     engines = _engine_lists(flags.get("engine", []))

@@ -14,7 +14,7 @@ from tilec.sweep.jobs import Job, Subject
 from tilec.sweep.rows import Row
 
 _COLUMNS = list(Row.model_fields)
-_ADDED_COLUMNS = {"engine": "cluster"}  # With what the rows of a file that lacks them mean.
+_ADDED_COLUMNS = {"engine": "cluster", "requantize": "exact"}  # With what a file that lacks them means.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")  # Behind an apostrophe, a spreadsheet keeps these as text.
 
 

@@ -34,6 +34,7 @@ def measure(subject: Subject, job: Job, worker: str | None = None) -> Row:
         "objective": flags.get("objective", "cycles").lower(),
         "buffering": flags.get("buffering", "auto").lower(),
         "engine": ",".join(flags["engine"]),
+        "requantize": flags["requantize"],
         "origin": job.origin,
         "tile": flags["tile"][-1] if job.origin in ("runner-up", "yours") else None,
         "worker": worker or f"{socket.gethostname()}:{os.getpid()}",
@@ -72,7 +73,7 @@ def timing_lock() -> FileLock:
 
 
 def _reference(subject: Subject, job: Job, planned: Plan, inputs: dict[str, Any]) -> dict[str, Any]:
-    key = subject.digest, repr([job.flags.get(name) for name in ("dim", "shape", "input_type")])
+    key = subject.digest, repr([job.flags.get(name) for name in ("dim", "shape", "input_type", "requantize")])
     outputs = _references.get(key) or evaluate(planned.graph, inputs)
     _references.clear()
     return _references.setdefault(key, outputs)

@@ -9,7 +9,7 @@ from tilec.report.charts import figure, label
 from tilec.report.page import Section, Table, page
 from tilec.sweep.rows import Row
 
-_SERIES_FLAGS = ("model", "target", "engine", "objective", "buffering", "l2", "l3", "origin")
+_SERIES_FLAGS = ("model", "target", "engine", "requantize", "objective", "buffering", "l2", "l3", "origin")
 
 
 def sweep_page(rows: Sequence[Row]) -> str:

@@ -19,6 +19,7 @@ class Row(BaseModel):
     objective: str
     buffering: str
     engine: str  # Then any pins: `auto,conv3=cluster`.
+    requantize: str
     origin: str | None = None  # With --layer: "solver", "runner-up" or "yours".
     tile: str | None = None  # With --layer: the value of --tile that pins it.
     status: Literal["ok", "does not fit", "outputs differ"] = "ok"

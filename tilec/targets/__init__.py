@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import tilec.kernels.accelerators  # noqa: F401
 from tilec.files import parse_record, read_text
 from tilec.ir.engine import Engine
 from tilec.ir.errors import TilecError
@@ -45,7 +46,7 @@ def engines_of(target: Target) -> tuple[Engine, ...]:
         raise TilecError(
             f"the target {target.name}: engines.{name} is not a known engine; use {', '.join([*makers, 'cluster'])}"
         )
-    return *(makers[name](table) for name, table in tables.items()), ClusterEngine(target)
+    return *(makers[name](table, target) for name, table in tables.items()), ClusterEngine(target)
 
 
 def _with_small_keys(table: dict[str, Any], file: str) -> dict[str, Any]:

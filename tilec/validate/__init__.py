@@ -27,10 +27,10 @@ from tilec.validate.routes import check_routes, moves_by_stage
 from tilec.validate.updates import check_updates
 
 
-def validate(schedule: Schedule, l1_bytes: int | None, l2_bytes: int | None, l3_bytes: int | None) -> None:
-    """Raises ScheduleError. A budget of None is not checked."""
-    for name, budget in (("l1", l1_bytes), ("l2", l2_bytes), ("l3", l3_bytes)):
-        used = sum(schedule.sizes[memory] for memory in BUDGETS[name])
+def validate(schedule: Schedule, *budgets: int | None) -> None:
+    """Raises ScheduleError. The budgets are in the order of `BUDGETS`; one that is None or left out is not checked."""
+    for (name, memories), budget in zip(BUDGETS.items(), budgets):
+        used = sum(schedule.sizes[memory] for memory in memories)
         require(budget is None or used <= budget, f"it needs {used:,} bytes of {name.upper()} but has {budget}")
     check_order(schedule)
     for stage, moves in moves_by_stage(schedule.body).items():

@@ -53,7 +53,7 @@ class Boxes:
         return self._digits[digit]
 
     def when(self, trigger: Trigger, values: Array) -> Array:
-        """Of one value for each tile, those of the tiles that an unshifted `trigger` acts on."""
+        """Of one value for each tile, those of the tiles that `trigger` acts on."""
         return np.broadcast_to(values, self.tiles)[trigger.phase :: trigger.period]
 
 

@@ -9,6 +9,7 @@ consumers read.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +22,12 @@ from tilec.validate.routes import Route
 
 def check_coverage(stage: Stage, result_routes: Sequence[Route], boxes: Boxes) -> None:
     for call in stage.calls:
-        require(call.trigger.shift == 0, f"{call.name} is called for another tile than the current one")
+        require(call.trigger.shift in (0, 1), f"{call.name} is called for another tile than this one or the next")
+    # The calls that are one tile ahead have their first tile before the loop.
+    first_calls = [replace(call, trigger=replace(call.trigger, shift=0)) for call in stage.calls if call.trigger.shift]
+    outside = [step for step in stage.prologue if isinstance(step, Call)]
+    require(len(outside) <= len(first_calls), "a layer is called outside its stage's tile loop")
+    require(outside == first_calls, "a layer is called for another tile, and never for its first")
     *producers, last = stage.calls
     for call in producers:
         _check_producer(call, boxes)

@@ -5,7 +5,8 @@
 
 The load starts at 0. For the first core, which starts all transfers, it is over at the wait; the other cores know that
 only at the barrier after it. The call starts at 3, and is over for everyone at 4. An accelerator is a third
-actor: its call is over as a transfer is, with an Await for the wait.
+actor: its call is over as a transfer is, with an Await for the wait. An Await that leaves the latest call running ends
+only those before it.
 """
 
 from collections import defaultdict
@@ -60,15 +61,27 @@ class Trace:
 class _Marks:
     ends: dict[Actor, list[Array]] = field(default_factory=lambda: defaultdict(list))
     begins: dict[Channel, list[Array]] = field(default_factory=lambda: defaultdict(list))
+    calls: dict[Actor, list[Array]] = field(default_factory=lambda: defaultdict(list))  # That an accelerator starts.
+    partial_ends: dict[Actor, list[Array]] = field(default_factory=lambda: defaultdict(list))
+
+
+def _sorted(moments: Sequence[Array]) -> Array:
+    return np.sort(np.concatenate([*moments, [NEVER]]), kind="stable")
 
 
 def trace(schedule: Schedule) -> Trace:
     found, marks = Trace(), _Marks()
     _trace_items(schedule.body, found, marks)
-    found.ends = {actor: np.sort(np.concatenate([*x, [NEVER]]), kind="stable") for actor, x in marks.ends.items()}
+    found.ends = {actor: _sorted(moments) for actor, moments in marks.ends.items()}
+    calls = {actor: _sorted(moments) for actor, moments in marks.calls.items()}
+    partial_ends = {actor: _sorted(marks.partial_ends[actor]) for actor in calls}
     found.begins = {channel: np.sort(np.concatenate(x), kind="stable") for channel, x in marks.begins.items()}
     for accesses in chain.from_iterable(found.accesses.values()):
         accesses.over_for_dma = found.following(accesses.actor, accesses.starts)
+        if accesses.actor in calls:
+            started, ends = calls[accesses.actor], partial_ends[accesses.actor]
+            next_calls = started[np.searchsorted(started, accesses.starts, side="right")]
+            accesses.over_for_dma = np.minimum(accesses.over_for_dma, ends[np.searchsorted(ends, next_calls)])
         accesses.over_for_cores = accesses.over_for_dma
         if accesses.actor is not None:
             accesses.over_for_cores = found.following(None, accesses.over_for_dma)
@@ -106,7 +119,7 @@ def _note(stage: Stage, clock: Clock, step: Step, moments: Array, numbers: Array
         case Wait(channel):
             marks.ends[channel].append(moments)
         case Await(method):
-            marks.ends[method.engine].append(moments)
+            (marks.partial_ends if step.but_latest else marks.ends)[method.engine].append(moments)
         case Barrier():
             marks.ends[None].append(moments)
         case Begin(channel):
@@ -117,6 +130,8 @@ def _note(stage: Stage, clock: Clock, step: Step, moments: Array, numbers: Array
                 access(step, tile, numbers, writes, step.channel)
         case Call():
             actor = step.method.engine if step.method.is_awaited else None
+            if actor:
+                marks.calls[actor].append(moments)
             private = [tile for tile in (step.partial, step.scratch) if tile]
             found.kernel_only.update(private)
             for tiles, writes in ((dict.fromkeys(step.inputs), False), ([*step.outputs, *private], True)):

@@ -6,6 +6,8 @@ the tile's slot, and lie within the tile that they are copied from.
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tilec.ir.graph import Nest
 from tilec.ir.memories import PATHS, Memory
 from tilec.ir.schedule import Call, Move, Schedule, Stage, Tile
@@ -71,7 +73,7 @@ class _Checker:
                 require(stop - start == loop.extent, f"{call.name} has nowhere to keep partial sums")
         for operand, tile in zip(layer.inputs + layer.outputs, call.inputs + call.outputs):
             self._tile(tile)
-            require(tile.memory in call.method.reaches, f"{call.name} cannot reach an operand")
+            require(tile.memory in call.method.memories_of(operand), f"{call.name} cannot reach an operand")
             needed = touched(operand, ranges)
             fault = f"a tile of {operand.buffer.name!r} lacks part of what {call.name} uses"
             self._inside(needed, tile, fault, ranges)
@@ -91,6 +93,12 @@ class _Checker:
         largest = [(stop - start).max(keepdims=True) for start, stop in ranges]
         for rule in call.method.tile_rules(largest):
             require(rule.holds, f"{call.method.name} declines {call.name}: {rule.otherwise}")
+        for loop in call.method.aligned_loops:
+            start, stop = ranges[loop]
+            is_aligned = (start % largest[loop] == 0) & (
+                stop == np.minimum(start + largest[loop], call.layer.loops[loop].extent)
+            )
+            require(is_aligned, f"the tiles of {call.name} are not aligned")
         scratch_bytes = call.scratch.slot_bytes if call.scratch else 0
         require(call.method.scratch_bytes(largest) <= scratch_bytes, f"{call.name} has too little scratch")
 

@@ -36,9 +36,10 @@ def _check_body(schedule: Schedule, nodes: Sequence[Node], items: Sequence[Stage
             _check_rerun(schedule, item, called[-1])
             continue
         require(bool(item.calls), "a stage calls no layer")
-        for step in item.prologue + item.epilogue:
+        for step in item.epilogue:
             require(not isinstance(step, Call), "a layer is called outside its stage's tile loop")
-        for call in item.calls:
+        _check_parts(item)
+        for call in item.last_calls:
             require(bool(waiting[call.layer.outputs]), f"{call.name} is called twice, or in the wrong loop or branch")
             called.append(waiting[call.layer.outputs].popleft())
             _check_call(call, called[-1])
@@ -81,20 +82,25 @@ def _check_rerun(schedule: Schedule, rerun: Rerun, repeat: Node) -> None:
 def _check_call(call: Call, layer: Node) -> None:
     """A fused layer may reach its inputs through other views, but must read the same elements."""
     assert not isinstance(layer, Repeat)
-    plain, own = call.method.plain, call.layer
+    plain = call.whole.plain
     if plain is not layer:
         require(_meaning(plain) == _meaning(layer), f"{call.name} is not the graph's layer, or runs out of order")
-    require(own is call.method.layer, f"{call.name} is not the graph's layer, as its method runs it")
-    require(
-        _without_constants(own) == _without_constants(plain), f"the method of {call.name} changes more than constants"
-    )
-    require(len(call.ranges) == len(own.loops), f"{call.name} has not one range for each loop")
-    counts = len(call.inputs), len(call.outputs)
-    require(counts == (len(own.inputs), len(own.outputs)), f"{call.name} has not one tile for each operand")
+    require(call.layer.outputs == plain.outputs, f"the method of {call.name} writes elsewhere than its layer")
+    handed_on = [part.plain.outputs[0].view for part in call.whole.parts[:-1]]
+    read = {x.view for part in call.whole.parts for x in part.plain.inputs if not x.buffer.is_constant}
+    wanted = {x.view for x in plain.inputs if not x.buffer.is_constant}
+    require(read == {*wanted, *handed_on}, f"the method of {call.name} reads other tensors than its layer")
 
 
-def _without_constants(layer: Layer) -> object:
-    return layer.loops, layer.outputs, [operand for operand in layer.inputs if not operand.buffer.is_constant]
+def _check_parts(stage: Stage) -> None:
+    wanted = [part for call in stage.last_calls for part in call.whole.parts]
+    require([call.method for call in stage.calls] == wanted, "a layer's parts are not each called once, in order")
+    for call in stage.calls:
+        own = call.layer
+        require(own is call.method.plain, f"{call.name} is not the graph's layer, as its method runs it")
+        require(len(call.ranges) == len(own.loops), f"{call.name} has not one range for each loop")
+        counts = len(call.inputs), len(call.outputs)
+        require(counts == (len(own.inputs), len(own.outputs)), f"{call.name} has not one tile for each operand")
 
 
 def _meaning(layer: Layer) -> dict[str, object]:

@@ -5,6 +5,7 @@ ENTRY(_start)
 MEMORY {
     L1 : ORIGIN = 0x10000000, LENGTH = 128K
     L2 : ORIGIN = 0x1C000000, LENGTH = __l2_bytes
+    WEIGHT_MEMORY : ORIGIN = 0x10800000, LENGTH = 4M
 }
 
 /* L1 is in no segment: the cluster is off while the program loads. */
@@ -36,6 +37,8 @@ SECTIONS {
 
     .l1 (NOLOAD) : { *(.l1) } > L1 :NONE
     __l1_free_start = ALIGN(ADDR(.l1) + SIZEOF(.l1), 8);
+
+    .weightmem_sram (NOLOAD) : { *(.weightmem_sram) } > WEIGHT_MEMORY :NONE
 
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr) }
 }

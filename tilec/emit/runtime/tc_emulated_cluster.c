@@ -79,6 +79,7 @@ void tc_cluster_run(void (*entry)(void *arg, int core), void *arg) {
     for (int core = 0; core < TC_CORES; core++)
         tc_context_check_stack(core);
     tc_require_no_transfers();
+    tc_require_no_jobs();
 }
 
 uint32_t tc_cycles(void) { return 0; }

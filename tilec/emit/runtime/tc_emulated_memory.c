@@ -1,4 +1,4 @@
-/* L1, L2 and L3 as lists of blocks that every transfer is checked against. */
+/* The memories as lists of blocks that every transfer and every job is checked against. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,16 +7,21 @@
 
 /* Fresh memory is not zero on a chip either. */
 #define UNWRITTEN 0x57
+#define L1_ORIGIN 0x10000000u
+#define WEIGHT_MEMORY_ORIGIN 0x10800000u
+/* Where the accelerator counts its weights' addresses from. */
+#define WEIGHT_PORT_ORIGIN 0x10400000u
 
 typedef struct block {
     struct block *next;
     uintptr_t start;
     uint32_t bytes;
-    uint8_t *storage; /* NULL for an L2 region, which the program owns. */
+    uint8_t *storage; /* NULL for a region, which the program owns. */
+    uint32_t address; /* On the chip, where the accelerator reaches it. */
 } block_t;
 
 tc_counters_t tc_traffic;
-static block_t *l1_blocks, *l2_regions, *l3_blocks;
+static block_t *l1_blocks, *l2_regions, *l3_blocks, *weight_regions;
 static uint32_t l1_free_bytes = TC_L1_SIZE, l3_free_bytes = TC_L3_SIZE;
 static int open_count;
 
@@ -29,7 +34,7 @@ static void add_block(block_t **list, uintptr_t start, uint32_t bytes, uint8_t *
     block_t *block = malloc(sizeof *block);
     if (!block)
         tc_fail("out of memory");
-    *block = (block_t){*list, start, bytes, storage};
+    *block = (block_t){*list, start, bytes, storage, *list ? (*list)->address + (*list)->bytes : 0};
     *list = block;
 }
 
@@ -69,6 +74,38 @@ uint8_t *tc_require_l3(const char *call, uint32_t address, uint64_t bytes) {
     return block->storage + (address - block->start);
 }
 
+uint32_t tc_chip_address(const void *pointer) {
+    const block_t *in_l1 = find_block(l1_blocks, (uintptr_t)pointer, 1);
+    const block_t *block = in_l1 ? in_l1 : find_block(weight_regions, (uintptr_t)pointer, 1);
+    if (!block)
+        tc_fail("the accelerator cannot reach %p", pointer);
+    return (in_l1 ? L1_ORIGIN : WEIGHT_MEMORY_ORIGIN) + block->address + ((uintptr_t)pointer - block->start);
+}
+
+static uint8_t *at_address(const block_t *block, uint32_t address, uint32_t bytes, const char *memory) {
+    for (; block; block = block->next)
+        if (address >= block->address && (uint64_t)address + bytes <= block->address + block->bytes)
+            return (uint8_t *)block->start + (address - block->address);
+    tc_fail("the accelerator: byte %ld lies outside the acquired %s", (long)(int32_t)address, memory);
+}
+
+uint8_t *tc_at_l1_address(uint32_t address, uint32_t bytes) {
+    return at_address(l1_blocks, address - L1_ORIGIN, bytes, "L1");
+}
+
+const uint8_t *tc_at_weight_address(uint32_t address) {
+    return at_address(weight_regions, address + WEIGHT_PORT_ORIGIN - WEIGHT_MEMORY_ORIGIN, 1, "weight memory");
+}
+
+int tc_weight_region(uint8_t *start, uint32_t bytes) {
+    if (!find_block(weight_regions, (uintptr_t)start, bytes))
+        add_block(&weight_regions, (uintptr_t)start, bytes, NULL);
+    if (weight_regions->address + weight_regions->bytes <= TC_WEIGHT_MEMORY_SIZE)
+        return 0;
+    remove_block(&weight_regions);
+    return -1;
+}
+
 int tc_open(void) {
     if (!open_count++)
         tc_traffic = (tc_counters_t){0, 0, 0};
@@ -81,6 +118,8 @@ void tc_close(void) {
         return;
     while (l2_regions)
         remove_block(&l2_regions);
+    while (weight_regions)
+        remove_block(&weight_regions);
     while (l3_blocks)
         remove_block(&l3_blocks);
     l3_free_bytes = TC_L3_SIZE;
@@ -127,7 +166,7 @@ int tc_l3_acquire(uint32_t bytes, uint32_t *base) {
 int tc_l3_load(uint32_t address, const char *image_file, uint32_t bytes) {
     tc_require_core(TC_CONTROLLER, __func__);
     uint8_t *l3 = tc_require_l3(__func__, address, bytes);
-    if (tc_read_file(image_file, l3, bytes) == 0)
+    if (tc_read_image(image_file, 0, l3, bytes) == 0)
         return 0;
     printf("tilec runtime: cannot read %lu bytes from %s\n", (unsigned long)bytes, image_file);
     return -1;

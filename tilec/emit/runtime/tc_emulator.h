@@ -18,7 +18,12 @@ void tc_require_open(const char *call);
 void tc_require_l1(const char *call, const void *start, uint64_t bytes);
 void tc_require_l2(const char *call, const void *start, uint64_t bytes);
 uint8_t *tc_require_l3(const char *call, uint32_t address, uint64_t bytes);
+uint8_t *tc_at_l1_address(uint32_t address, uint32_t bytes);
+const uint8_t *tc_at_weight_address(uint32_t address);
 extern tc_counters_t tc_traffic;
+
+/* tc_emulated_accelerator.c */
+void tc_require_no_jobs(void);
 
 /* tc_emulated_dma.c */
 void tc_require_no_transfers(void);
@@ -27,6 +32,5 @@ void tc_require_no_transfers(void);
 void tc_context_resume(int core);
 void tc_context_yield(int core);
 void tc_context_check_stack(int core);
-int tc_read_file(const char *path, void *destination, uint32_t bytes);
 
 #endif

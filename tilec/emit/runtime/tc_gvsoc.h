@@ -40,9 +40,6 @@ typedef struct {
 
 extern tc_counters_t tc_traffic;
 
-/* On the controller: copies part of a file that the Makefile lists in IMAGES. */
-int tc_read_image(const char *image_file, uint32_t offset, void *to, uint32_t bytes);
-
 TC_HOT void tc_l2_region(const void *start, uint32_t bytes) {
     (void)start;
     (void)bytes;

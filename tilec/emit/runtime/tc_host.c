@@ -72,11 +72,11 @@ void tc_context_yield(int core) { switch_context(&cores[core], &controller); }
 
 void tc_context_check_stack(int core) { (void)core; }
 
-int tc_read_file(const char *path, void *destination, uint32_t bytes) {
+int tc_read_image(const char *path, uint32_t offset, void *destination, uint32_t bytes) {
     FILE *file = fopen(path, "rb");
     if (!file)
         return -1;
-    size_t read_bytes = fread(destination, 1, bytes, file);
+    size_t read_bytes = fseek(file, offset, SEEK_SET) ? 0 : fread(destination, 1, bytes, file);
     fclose(file);
     return read_bytes == bytes ? 0 : -1;
 }

@@ -87,6 +87,16 @@ static struct pi_device *mount_file_system(void) {
     return mounted ? &file_system : NULL;
 }
 
+int tc_read_image(const char *image_file, uint32_t offset, void *to, uint32_t bytes) {
+    struct pi_device *file_system = mount_file_system();
+    pi_fs_file_t *file = file_system ? pi_fs_open(file_system, image_file, 0) : NULL;
+    if (!file)
+        return -1;
+    int failed = pi_fs_seek(file, offset) || pi_fs_read(file, to, bytes) != (int32_t)bytes;
+    pi_fs_close(file);
+    return -failed;
+}
+
 int tc_l3_load(uint32_t address, const char *image_file, uint32_t bytes) {
     struct pi_device *file_system = mount_file_system();
     pi_fs_file_t *file = file_system ? pi_fs_open(file_system, image_file, 0) : NULL;

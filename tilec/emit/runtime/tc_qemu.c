@@ -57,11 +57,11 @@ void tc_context_check_stack(int core) {
                     TC_STACK_BYTES + (GUARD_WORDS - word + 3) / 4 * 16);
 }
 
-int tc_read_file(const char *path, void *destination, uint32_t bytes) {
+int tc_read_image(const char *path, uint32_t offset, void *destination, uint32_t bytes) {
     int file = open(path, O_RDONLY);
     if (file < 0)
         return -1;
-    ssize_t read_bytes = read(file, destination, bytes);
+    ssize_t read_bytes = lseek(file, offset, SEEK_SET) < 0 ? -1 : read(file, destination, bytes);
     close(file);
     return read_bytes == (ssize_t)bytes ? 0 : -1;
 }

@@ -4,7 +4,8 @@
  * same function, and core 0 alone moves data. Functions that return int return 0 on success.
  *
  * tc_config.h gives TC_CORES, TC_TARGET_SIRACUSA or TC_TARGET_GAP9, the limits TC_DMA_MAX_BYTES, _ROW_BYTES and
- * _STRIDE_BYTES, and the capacities TC_L1_SIZE and TC_L3_SIZE (0 leaves the L3 drivers out). */
+ * _STRIDE_BYTES, and the capacities TC_L1_SIZE, TC_WEIGHT_MEMORY_SIZE and TC_L3_SIZE (0 leaves the L3 drivers
+ * out). */
 #ifndef TC_RUNTIME_H
 #define TC_RUNTIME_H
 
@@ -70,6 +71,8 @@ TC_HOT void tc_l2_region(const void *start, uint32_t bytes);
 int tc_l3_acquire(uint32_t bytes, uint32_t *base);
 /* Copies the first `bytes` of a file that the Makefile lists in IMAGES. */
 int tc_l3_load(uint32_t address, const char *image_file, uint32_t bytes);
+/* Copies part of such a file to L2. On a board it needs the L3 drivers. */
+int tc_read_image(const char *image_file, uint32_t offset, void *to, uint32_t bytes);
 void tc_l3_write(uint32_t address, const void *l2, uint32_t bytes);
 void tc_l3_read(uint32_t address, void *l2, uint32_t bytes);
 

@@ -38,7 +38,7 @@ class Requantizer:
         unchanged = shift == 0 and (rest * factor + offset).expr is x.cast(INT32).expr
         if unchanged and low <= x.bounds[0] and x.bounds[1] <= high:
             return x
-        return elementwise(IntegerShift(low, high, shift), rest, factor, offset)
+        return elementwise(IntegerShift(low, high), rest, factor, offset, constant(shift, INT32))
 
     def __call__(self, x: Tensor, mul: Tensor, add: Tensor) -> Tensor:
         return self.lazily(x, mul, add).stored()
