@@ -1,5 +1,6 @@
 """Any reduction: a few outputs at a time, and maxima of bytes in SIMD."""
 
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -33,8 +34,10 @@ class Reduce(NestMethod):
         terms, run = iterations(extents, reductions), run_lengths(nest, extents, reductions)[0]
         unrolling = reduction_unrolling(nest)
         fused = nest.term.op == "mul" and nest.reducer == "add"
-        term = value_cycles(nest, nest.term, reductions[-1:], fitted) - fused + is_float(nest.term.dtype) / unrolling
+        term = value_cycles(nest, nest.term, reductions[-1:], fitted) - fused
+        term += is_float(nest.term.dtype) * cycles["float_pointer"] / unrolling
         step = (lanes if byte_maximum(nest) is None else 1) * term + cycles["step"] / unrolling
+        step -= (lanes - 1) * _shared_loads(nest)
         block = terms * step + terms / run * lanes * cycles["run"]
         block = block + lanes * value_cycles(nest, nest.result, parallel, fitted) + cycles["block"]
         return np.asarray(blocks * block + cycles["call"] + (outer > 1) * fitted["shared"]["division"])
@@ -55,6 +58,17 @@ def reduction_lanes(nest: Nest) -> int:
     extents = [nest.loops[loop].extent for loop in parallel_loops(nest)]
     light = max(expression_cycles(nest.term), expression_cycles(nest.result)) <= MAX_UNROLLED_CYCLES
     return LANES if light and prod(extents) >= 32 and max(extents) >= LANES else 1
+
+
+@lru_cache(maxsize=1024)
+def _shared_loads(nest: Nest) -> int:
+    """How many of a term's loads serve all lanes, if those lie along the loop that they do in a whole layer."""
+    assert nest.term is not None
+    lengths = {loop: min(nest.loops[loop].extent, LONG_RUN) for loop in parallel_loops(nest)}
+    along = max(reversed(lengths), key=lengths.__getitem__, default=None)
+    operands = [nest.inputs[leaf.value] for leaf in nest.term.find("input")]
+    moving = [x for x in operands if is_plain(nest, x) and not x.loops.isdisjoint(reduction_loops(nest)[-1:])]
+    return sum(along not in x.loops for x in moving)
 
 
 def reduction_unrolling(nest: Nest) -> int:
