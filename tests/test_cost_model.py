@@ -33,9 +33,10 @@ def test_the_fit_restores_a_strayed_constant_and_leaves_one_without_data(monkeyp
 
 
 def predicted(tmp_path, right="", changed=""):
-    """The cycles of a float network on GAP9, with one text of the target file replaced."""
-    assert right in target_text("gap9")
-    (tmp_path / "chip.toml").write_text(target_text("gap9").replace(right, changed))
+    """The cycles of a float network on GAP9's cores, with one text of the target file replaced."""
+    text = target_text("gap9").partition("[engines.ne16]")[0]
+    assert right in text
+    (tmp_path / "chip.toml").write_text(text.replace(right, changed))
     return tilec.plan("demo:kws", target=tmp_path / "chip.toml", engine="cluster").summary()["cycles"]
 
 
