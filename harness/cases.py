@@ -21,7 +21,7 @@ class Case:
 
     @property
     def model(self):
-        return self.folder / "model.onnx"
+        return next(path for name in ("model.onnx", "model.tflite") if (path := self.folder / name).exists())
 
     @property
     def inputs(self):

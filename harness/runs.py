@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 
@@ -67,6 +68,22 @@ def check_plan_as_c(plan, expected, folder, atol=0, platform="host", *options):
     figures = printed_figures(done.stdout)
     _check_traffic(plan, [figures[key] for key in TRAFFIC])
     return figures
+
+
+def check_stream_as_c(plan, inputs, expected, folder, atol=0):
+    """The firmware keeps its state from one sample to the next, and starts again after a reset."""
+    plan.emit(folder)
+    names, steps = [name for name in plan.graph.inputs if name in inputs], len(next(iter(inputs.values())))
+    assert names == list(plan.graph.inputs)[: len(names)]
+    program = (Path(__file__).parent / "stream.c").read_text()
+    (folder / "main.c").write_text(f"#define STEPS {steps}\n#define FED {len(names)}\n{program}")
+    (folder / "samples.bin").write_bytes(b"".join(inputs[x][step].tobytes() for step in range(steps) for x in names))
+    done = make_run(folder)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
+    record = np.dtype([(port.name, port.buffer.dtype, port.shape) for port in plan.graph.output_ports])
+    for results in np.fromfile(folder / "results.bin", record).reshape(2, steps):
+        for name, array in expected.items():
+            np.testing.assert_allclose(results[name], array, 0, atol, err_msg=name)
 
 
 def check_as_c(model, inputs, expected, folder, atol=0, **flags):

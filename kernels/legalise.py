@@ -1,8 +1,8 @@
-"""Rewrites kernel expressions into what both printers have: native types, and no float32 exp, tanh or erf."""
+"""Rewrites kernel expressions into what both printers have: native types, and no mulh or float32 exp, tanh or erf."""
 
 import numpy as np
 
-from tilec.ir.dtypes import FLOAT32, DType, bits_type, is_storage_only
+from tilec.ir.dtypes import FLOAT32, INT32, INT64, DType, bits_type, is_storage_only
 from tilec.ir.expr import Expr, const
 from tilec.kernels.formats import decode, encode
 from tilec.kernels.maths import FLOAT32_FORMS
@@ -30,6 +30,8 @@ def _legal(part: Expr, args: tuple[Expr, ...]) -> Expr:
         if part.op == "const":
             return const(np.asarray(part.value).astype(part.dtype).view(bits).item(), bits)
         return args[0].bitcast(bits) if part.op == "bitcast" else Expr(part.op, bits, args, part.value, part.lanes)
+    if part.op == "mulh":
+        return ((args[0].cast(INT64) * args[1].cast(INT64)) >> 32).cast(INT32)
     if part.op in FLOAT32_FORMS and part.dtype == FLOAT32:
         return FLOAT32_FORMS[part.op](args[0])
     return args[0].bitcast(part.dtype) if part.op == "bitcast" else part.with_args(args)

@@ -11,8 +11,8 @@ from tests.calls import Call, floats, model_of, parsed
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import ModelError
 from tilec.ir.limits import MAX_NESTING, MAX_NODES, MAX_RANK
-from tilec.readers.onnx.load import load_model
 from tilec.readers.onnx.reading import read_graph
+from tilec.readers.source import open_model
 
 X = floats(2, 3)
 MODEL = model_of([Call("Add", X, X.tolist())])[0]
@@ -26,7 +26,7 @@ def refused(model, message):
 
 def refused_file(path, message):
     with pytest.raises(ModelError, match=f"(?s){re.escape(str(path))}.*{message}"):
-        load_model(path)
+        open_model(path)
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,9 @@ def refused_file(path, message):
     [
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
-        (b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite"),
+        (b"\x1c\0\0\0TFL3\0\0", "cut short"),
         (b"\x80\x02\x8a\nl\xfc", "torch.onnx.export"),
-        (b"<!DOCTYPE html>", "no ONNX model"),
+        (b"<!DOCTYPE html>", "no ONNX or TFLite model"),
     ],
 )
 def test_a_file_that_is_no_model_says_what_it_is(contents, message, tmp_path):
@@ -68,7 +68,7 @@ def external(tmp_path):
 
 
 def test_external_data_is_read_from_beside_the_model(external):
-    np.testing.assert_array_equal(onnx.numpy_helper.to_array(load_model(external).graph.initializer[0]), X)
+    np.testing.assert_array_equal(onnx.numpy_helper.to_array(open_model(external).proto.graph.initializer[0]), X)
     refused(onnx.load_model(external, load_external_data=False), "pass the model by its path")
 
 

@@ -191,3 +191,53 @@ def test_damaged_plans(flags, tmp_path):
         path.write_bytes(json.dumps(record).encode() if seed % 4 else damaged_bytes(original.encode(), draw))
         outcomes.add(plans_or_refuses(lambda: tilec.load_plan(path)))
     assert outcomes == {True, False}
+
+
+def damaged_tflite(seed):
+    from tests.tflite_families import FAMILIES  # These skip where LiteRT's schema is absent.
+    from tests.tflite_nets import Net, schema
+
+    draw, net = random.Random(seed), Net(seed=seed)
+    build, types = draw.choice(list(FAMILIES.values()))
+    build(net, draw.choice(types))
+    graph = draw.choice([net.graph, draw.choice(net.model.subgraphs)])
+    operator = draw.choice(graph.operators)
+    if len(net.model.subgraphs) == 1:  # The others would only take time.
+        graph.operators, graph.outputs = [operator], list(operator.outputs)
+    tensor = graph.tensors[draw.choice([x for x in [*operator.inputs, *operator.outputs] if x >= 0] or [0])]
+    odd, data = draw.choice([0, -1, 1, 2, 7, -9, 2**31 - 1]), net.model.buffers[tensor.buffer].data
+    numbers = [name for name, x in getattr(operator.builtinOptions, "__dict__", {}).items() if type(x) is int]
+    match draw.randrange(10):
+        case 0 if operator.inputs:
+            operator.inputs[draw.randrange(len(operator.inputs))] = draw.randrange(-1, len(graph.tensors))
+        case 1:
+            code = net.model.operatorCodes[operator.opcodeIndex]
+            code.builtinCode, code.deprecatedBuiltinCode = draw.randrange(162), 0
+            operator.builtinOptions = draw.choice([None, operator.builtinOptions])
+        case 2 if numbers:
+            setattr(operator.builtinOptions, draw.choice(numbers), odd % 128 if odd > 7 else odd)
+        case 3:
+            tensor.type = draw.randrange(19)
+        case 4 if tensor.shape:
+            tensor.shape = draw.choice(
+                [tensor.shape[1:], [*tensor.shape, 1], tensor.shape[::-1], [odd, *tensor.shape[1:]]]
+            )
+        case 5 if tensor.quantization:
+            scale = draw.choice([0, -1, 1e-30, 1e-6, 1e4, 1e30, float("nan")])
+            tensor.quantization = schema.QuantizationParametersT(scale=[scale], zeroPoint=[draw.choice([0, odd])])
+        case 6 if data is not None and tensor.type == schema.TensorType.INT32:
+            net.model.buffers[tensor.buffer].data = data = data.copy()
+            data.view(np.int32)[draw.randrange(data.size // 4)] = odd
+        case 7:
+            draw.choice([operator.inputs, operator.outputs])[-1:] = []
+        case _:
+            return damaged_bytes(net.content(), draw)
+    return net.content()
+
+
+def test_damaged_tflite_models(tmp_path):
+    outcomes = set()
+    for seed in SEEDS:
+        (path := tmp_path / f"{seed}.tflite").write_bytes(damaged_tflite(seed))
+        outcomes.add(plans_or_refuses(lambda path=path: tilec.plan(path, l1="8k", effort=0.1)))
+    assert outcomes == {True, False}

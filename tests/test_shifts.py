@@ -61,7 +61,7 @@ def test_a_nearly_dead_channel_with_a_large_bias_still_gets_a_shift():
 def test_a_layer_keeps_its_multiplier_and_says_so_where_no_shift_is_close_enough():
     plan = tilec.plan(dense_layer(np.full((2, 9000), 127), [3.1e-5, 2e-5], [0, 0]), requantize="shift", effort=0.1)
     (notes,) = (layer.notes for stage in plan.stages for layer in stage.layers)
-    assert not is_shifted(plan.graph) and "keeps its float multiplier" in notes[0]
+    assert not is_shifted(plan.graph) and "keeps its own multiplier" in notes[0]
 
 
 def test_the_check_passes_with_shifts():

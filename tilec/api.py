@@ -130,7 +130,7 @@ class Plan:
         return random_inputs(self.graph) | dict(self._samples)
 
     def run(self, inputs: Mapping[str, Any] | None = None, threads: int = 1) -> dict[str, Any]:
-        """One inference on the host, through the schedule. Arrays go in and come out by ONNX name."""
+        """One inference on the host, through the schedule. Arrays go in and come out by name."""
         if threads == 1 and type(inputs) is dict and not self.graph.static_inputs:
             return self.executor.outputs(inputs)
         return self.execute(inputs, threads).outputs
@@ -155,9 +155,28 @@ class Plan:
     ) -> Run:
         """As `run_batch`, with the traffic and the time of all samples together."""
         named = named_arrays(inputs, self.model.input_names, "inputs")
-        static = {name: x for name, x in named.items() if name in self.graph.static_inputs}
-        executor, _ = self._prepared({**self._samples, **static}, threads)
-        return executor.run_batch(named, threads=threads, progress=progress)
+        return self._executor_of_many(named, threads).run_batch(named, threads=threads, progress=progress)
+
+    def run_stream(
+        self, inputs: Mapping[str, Any], threads: int = 1, *, progress: BatchProgress | None = None
+    ) -> dict[str, Any]:
+        """As `run_batch`, but in order, and each sample gets the state that the one before left.
+
+        A state among `inputs` has no sample axis, and is the first. Without one it is the model's own, or zeros.
+        """
+        return self.execute_stream(inputs, threads, progress=progress).outputs
+
+    def execute_stream(
+        self, inputs: Mapping[str, Any], threads: int = 1, *, progress: BatchProgress | None = None
+    ) -> Run:
+        """As `run_stream`, with the traffic and the time of all samples together, and the last `state`."""
+        fed = [name for name in self.model.input_names if name not in self.request.carries.values()]
+        named = named_arrays(inputs, fed, "inputs")
+        return self._executor_of_many(named, threads).run_stream(named, threads=threads, progress=progress)
+
+    def _executor_of_many(self, inputs: Mapping[str, Any], threads: int) -> Executor:
+        static = {name: x for name, x in inputs.items() if name in self.graph.static_inputs}
+        return self._prepared({**self._samples, **static}, threads)[0]
 
     def profile(self, inputs: Mapping[str, Any] | None = None) -> list[float]:
         """The seconds that each of `stages` takes on the host, with its copies: the least of a few runs."""

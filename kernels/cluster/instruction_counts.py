@@ -9,7 +9,7 @@ from tilec.ir.scalar_ops import LIBM
 
 _FREE = ("const", "total", "var", "index")
 _FLOAT_CYCLES = {"div": 14, "sqrt": 14, "exp": 34, "tanh": 50, "erf": 72, "min": 3, "max": 3, "where": 3, "rem": 100}
-_INTEGER_CYCLES = {"where": 3, "abs": 3, "element": 5}
+_INTEGER_CYCLES = {"where": 3, "abs": 3, "mulh": 5, "element": 5}
 ROUNDINGS = ("rint", "floor", "ceil", "trunc")
 
 

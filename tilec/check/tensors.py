@@ -29,7 +29,7 @@ def probe(
     plan: Plan, oracle: Oracle, inputs: Mapping[str, Any], precision: DType, inner: Collection[str] = ()
 ) -> Probed:
     """Compares the outputs, what each quantiser gives, and the tensors `inner`."""
-    quantized = oracle.quantized
+    quantized = {name: max(steps, plan.request.requantize == "shift") for name, steps in oracle.quantized.items()}
     opened = oracle.model.with_outputs([*quantized, *inner])
     graph = model_graph(opened, plan.request, {**plan.graph.static_inputs, **inputs})
     ours = evaluate(graph, inputs)

@@ -17,8 +17,8 @@ from tilec.ir.errors import TilecError
 if TYPE_CHECKING:
     from tilec.api import Plan
 
-ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file, or demo:resnet8 and the like.")]
-PlanArgument = Annotated[str, typer.Argument(metavar="MODEL|PLAN", help="An ONNX file, demo:NAME, or a saved plan.")]
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx or .tflite file, or demo:NAME.")]
+PlanArgument = Annotated[str, typer.Argument(metavar="MODEL|PLAN", help="A model, demo:NAME, or a saved plan.")]
 
 
 def open_plan(source: str, flags: dict[str, Any], show: Callable[[str], None]) -> "Plan":
@@ -72,9 +72,10 @@ def plan(
 def run(
     model: PlanArgument,
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Save the outputs as .npz.")] = None,
-    check: Annotated[bool, typer.Option("--check", help="Compare with onnxruntime or the untiled evaluator.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Compare with onnxruntime, LiteRT or NumPy.")] = False,
     threads: Annotated[int, typer.Option(min=1, help="Spread the work over this many threads.")] = 1,
     batch: Annotated[bool, typer.Option("--batch", help="Run each sample along the first axis of --inputs.")] = False,
+    stream: Annotated[bool, typer.Option("--stream", help="As --batch, but in order, and the state is kept.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each layer on this machine.")] = False,
     as_json: Json = False,
     *,
@@ -84,23 +85,26 @@ def run(
     from tilec.cli import batch as batches
     from tilec.cli.run_report import flat_arrays, print_run
     from tilec.files import write_arrays
-    from tilec.readers.source import named_arrays
 
+    if batch and stream:
+        raise TilecError("--batch runs samples apart, and --stream runs them in a row; give one of the two")
+    many = batch or stream
     protect([output], [model, flags.get("inputs"), flags.get("target")])
     with progress() as show:
-        planned = open_plan(model, batches.planning_flags(model, flags) if batch else flags, show)
+        planned = open_plan(model, batches.planning_flags(model, flags, stream) if many else flags, show)
         verdict, samples = None, None
-        if batch:
-            arrays = named_arrays(flags["inputs"], planned.model.input_names, "--inputs")
-            done = planned.execute_batch(arrays, threads, progress=lambda *counts: show(progress_bar(*counts)))
-            if not (samples := batches.sample_count(planned, arrays)):
+        if many:
+            given = batches.Samples.read(planned, flags["inputs"], stream)
+            execute = planned.execute_stream if stream else planned.execute_batch
+            done = execute(given.arrays, threads, progress=lambda *counts: show(progress_bar(*counts)))
+            if not (samples := len(given)):
                 raise TilecError(f"--inputs: {flags['inputs']} holds no sample; give at least one")
-            inputs = batches.sample(planned, arrays, 0)
-            verdict = batches.check_batch(planned, arrays, done.outputs, show) if check else None
+            (inputs,) = given.inputs([0])
+            verdict = given.check(done.outputs, show) if check else None
         else:
             inputs = planned.sample_inputs()
             done = planned.execute(inputs, threads)
-        if check and not batch:
+        if check and not many:
             from tilec.check import check as checked
 
             show("checking")
@@ -108,7 +112,9 @@ def run(
         shown = planned.specialised(inputs) if profile else planned
         seconds = shown.profile(inputs) if profile else None
     notify(planned.notices)
-    if not batch:
+    if batch and planned.graph.states:
+        notify([batches.NOT_CARRIED])
+    if not many:
         _notify_random_inputs(planned)
     if output:
         write_arrays(output, flat_arrays(done.outputs))
@@ -148,9 +154,10 @@ def ops(model: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None, 
     """List the operators, or those that a model uses and whether each is supported."""
     from tilec.readers.onnx.support import operator_rows
     from tilec.readers.source import open_model
+    from tilec.readers.tflite.model import operator_rows as tflite_rows
 
     if model is None:
-        known = operator_rows()
+        known = operator_rows() + tflite_rows()
         if as_json:
             return print(json.dumps({"operators": list(map(asdict, known))}))
         rows = [(x.name, shortened(x.domain, 13), x.opsets, x.host, x.c, x.tiled, x.limits) for x in known]

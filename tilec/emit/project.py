@@ -22,6 +22,7 @@ from tilec.ir.graph import Port, Ports, flat_ports
 from tilec.ir.memories import Memory
 from tilec.ir.ports import input_arrays
 from tilec.ir.schedule import Schedule
+from tilec.ir.view import Buffer
 from tilec.kernels.accelerators import ACCELERATOR_HEADERS
 from tilec.kernels.c_text import literal
 from tilec.kernels.cluster import CLUSTER_HEADERS
@@ -40,6 +41,19 @@ class Sample:
     inputs: Mapping[str, Any]
     outputs: Mapping[str, Any]
     atol: float | None
+
+
+@dataclass(frozen=True)
+class _First:
+    """A state's first value."""
+
+    buffer: Buffer
+    data: bytes
+
+    @property
+    def is_one_byte(self) -> bool:
+        """Repeated, which takes no table."""
+        return len(set(self.data)) <= 1
 
 
 def check_prefix(name: str) -> None:
@@ -74,7 +88,9 @@ def project_files(schedule: Schedule, name: str, sample: Sample | None, l2_bytes
         "images": images,
         "l3_weight_bytes": image_size(schedule, Memory.L3),
         "homes": schedule.homes,
-        "inputs": graph.input_ports,
+        "inputs": flat_ports(list(graph.inputs.values())),
+        "states": [_First(port.buffer, first.tobytes()) for port, first in graph.first_states.items()],
+        "has_variables": bool(graph.variables),
         "outputs": [part for output, ports in graph.outputs.items() for part in _with_counts(output, ports)],
         "library": sample is None,
     }
@@ -108,7 +124,7 @@ def project_files(schedule: Schedule, name: str, sample: Sample | None, l2_bytes
 def _self_test_facts(schedule: Schedule, sample: Sample, linked_bytes: int) -> dict[str, Any]:
     graph = schedule.graph
     checks = [x for name, ports in graph.outputs.items() for x in _checks(name, ports, sample.outputs[name], sample)]
-    samples = [array.tobytes() for _, array in input_arrays(graph, sample.inputs)]
+    samples = [array.tobytes() for port, array in input_arrays(graph, sample.inputs) if port.name in graph.inputs]
     offsets, sample_bytes = _joined(samples + [bound for check in checks for bound in (check.low, check.high)])
     return {
         "samples": samples,

@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 
 from tilec.frontend.builder import current
 from tilec.frontend.counts import Counted, padded
-from tilec.frontend.protos import bodies, describe
+from tilec.frontend.protos import bodies
 from tilec.frontend.registry import COMMENT, NodeInfo
 from tilec.frontend.tensor import Tensor
 from tilec.ir.dtypes import is_text
@@ -19,10 +19,10 @@ from tilec.ir.errors import OperatorCrashError
 _MAX_PARAMETER_SIZE = 64  # ONNX looks into constants such as shapes and axes, never into weights.
 
 
-def crash_error(node: onnx.NodeProto, error: Exception) -> OperatorCrashError:
+def crash_error(node: str, error: Exception) -> OperatorCrashError:
     place = traceback.extract_tb(error.__traceback__)[-1]
     return OperatorCrashError(
-        f"{describe(node)}: its operator crashed with {type(error).__name__}: {error} "
+        f"{node}: its operator crashed with {type(error).__name__}: {error} "
         f"(in {place.name}, {Path(place.filename).name}:{place.lineno}). That is a fault in tilec, or in the function "
         "if you registered it with `tilec.op`; report it with the model, or fix that function"
     )

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from tilec.frontend.drafts import Draft, DraftNode, DraftRepeat, needed_drafts, read, read_at, writes_of
-from tilec.frontend.lower import lower
+from tilec.frontend.lower import default_names, lower
 from tilec.frontend.type_rules import TypeRules
 from tilec.ir.arithmetic import equal, not_equal
 from tilec.ir.dtypes import INT32, UINT8, Array, DType, compute_type
@@ -33,8 +34,8 @@ def current() -> Builder:
 
 
 class Builder:
-    def __init__(self, types: TypeRules) -> None:
-        self.types = types
+    def __init__(self, types: TypeRules, image_axes: str = "nchw") -> None:
+        self.types, self._image_axes = types, tuple(image_axes)
         self.source = Source((), "", "")
         self.regions: list[list[DraftNode]] = [[]]  # The model's drafts, then those of each open Repeat.
         self.varying: set[Buffer] = set()  # The states of open loops.
@@ -86,6 +87,8 @@ class Builder:
         self._draft_count += 1
         if self._draft_count > MAX_NODES:
             raise ModelError(f"the model needs more than {MAX_NODES:,} layers, which is the limit; split it")
+        if isinstance(draft, Draft) and not draft.names and len(draft.output.shape) == 4:
+            draft = replace(draft, names=self._image_axes + default_names(0, len(draft.over)))
         (self.regions[-1] if region is None else region).append(draft)
 
     @contextmanager

@@ -17,7 +17,7 @@ from tilec.frontend.tensor import Tensor
 from tilec.frontend.type_rules import TypeRules
 from tilec.ir.dtypes import is_text
 from tilec.ir.errors import ModelError
-from tilec.ir.graph import Graph, Port, Ports, Source, flat_ports
+from tilec.ir.graph import Graph, Port, Ports, Source, Variable, flat_ports
 from tilec.ir.view import Buffer
 
 
@@ -29,10 +29,20 @@ def import_model(model: onnx.ModelProto, settings: InputSettings, types: TypeRul
         outputs = {}
         for info, value in zip(model.graph.output, results):
             try:
-                outputs[info.name] = _output_ports(info.name, value)
+                outputs[info.name] = output_ports(info.name, value)
             except ModelError as error:
                 raise ModelError(f"output {info.name!r}: {error}") from None
-    ports = flat_ports(list(outputs.values()))
+    return finished_graph(builder, inputs, outputs, settings)
+
+
+def finished_graph(
+    builder: Builder,
+    inputs: dict[str, Ports],
+    outputs: dict[str, Ports],
+    settings: InputSettings,
+    variables: tuple[Variable, ...] = (),
+) -> Graph:
+    ports = flat_ports([*outputs.values(), *(variable.port for variable in variables)])
     counts = [buffer for port in ports for _, buffer in port.counts]
     buffers = [*(port.buffer for port in ports), *counts, *builder.guards]
     buffers += _assumptions_to_check(builder, buffers)
@@ -52,7 +62,9 @@ def import_model(model: onnx.ModelProto, settings: InputSettings, types: TypeRul
         static,
         host_only=tuple(dict.fromkeys(builder.host_only)),
         notices=tuple(builder.notices),
+        states=tuple(variable.port.buffer for variable in variables),
         random_operators=tuple(dict.fromkeys(builder.random_operators)),
+        variables=variables,
     )
 
 
@@ -70,11 +82,11 @@ def _assumptions_to_check(builder: Builder, results: list[Buffer]) -> list[Buffe
     return [check for check, names in checks.items() if names]
 
 
-def _output_ports(name: str, value: Any) -> Ports:
+def output_ports(name: str, value: Any) -> Ports:
     builder = current()
     builder.source = Source(("Copy",), "", name)
     if isinstance(value, list):
-        return [_output_ports(name, item) for item in value]
+        return [output_ports(name, item) for item in value]
     if isinstance(value, Counted):
         return Port(name, _own_buffer(value.padded), value.padded.shape, ((value.axis, _own_buffer(value.count)),))
     if not isinstance(value, Tensor):

@@ -47,15 +47,20 @@ def repeat(
                 stacks.append(builder.allocate(output.dtype, (limit, *output.shape)))
                 reverse = number < len(reversed_outputs) and reversed_outputs[number]
                 output.write(stacks[-1].at_step(counter, reverse))
-            _check_alike(following, states, "a loop's state")
-            # Every next state is complete before any state is overwritten.
-            changed = [(x, state) for x, state in zip(following, states) if x.size and x.view != state]
-            ready = [(_copy(x) if x.view.buffer in varying else x, state) for x, state in changed]
-            for x, state in ready:
-                x.write(state)
+            assign(following, states, "a loop's state")
     finally:
         builder.varying -= varying
     return [Tensor.of(state) for state in states], [Tensor.of(stack) for stack in stacks]
+
+
+def assign(values: Sequence[Tensor], states: Sequence[View], what: str) -> None:
+    """Every next state is complete before any state is overwritten."""
+    _check_alike(values, states, what)
+    buffers = {state.buffer for state in states}
+    changed = [(x, state) for x, state in zip(values, states) if x.size and x.view != state]
+    ready = [(copy_of(x) if x.view.buffer in buffers else x, state) for x, state in changed]
+    for x, state in ready:
+        x.write(state)
 
 
 def branch(
@@ -63,7 +68,7 @@ def branch(
 ) -> list[Tensor]:
     """Run one of two bodies, chosen at run time. Raises NotStaticError if their results differ in shape or type."""
     builder = current()
-    tests = [_copy(test.reshape(())).view for test in (condition.stored(), ~condition)]
+    tests = [copy_of(test.reshape(())).view for test in (condition.stored(), ~condition)]
     results: list[View] = []
     for test, body in zip(tests, (if_true, if_false)):
         with builder.repeating(Counter(1), test):
@@ -75,7 +80,7 @@ def branch(
     return [Tensor.of(result) for result in results]
 
 
-def _copy(x: Tensor) -> Tensor:
+def copy_of(x: Tensor) -> Tensor:
     target = current().allocate(x.dtype, x.shape, x.order)
     x.write(target)
     return Tensor.of(target)

@@ -110,7 +110,7 @@ class Scope:
             except Exception as error:  # Operators check what would give a wrong answer, not all that ONNX forbids.
                 if violation := self._violation(node, shapes):
                     raise ModelError(f"{describe(node)}: {violation}") from None
-                raise crash_error(node, error) from error
+                raise crash_error(describe(node), error) from error
         return [self._lookup(name) for name in outputs]
 
     def _violation(self, node: onnx.NodeProto, shapes: DeclaredShapes) -> str | None:

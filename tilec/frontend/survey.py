@@ -86,7 +86,7 @@ def _walk(nodes: Sequence[onnx.NodeProto], scope: Scope, shapes: DeclaredShapes,
         except ModelError as error:
             finding = Finding(node, None, str(error))
         except Exception as error:  # An operator's `when` and its annotations are code, too.
-            raise crash_error(node, error) from error
+            raise crash_error(describe(node), error) from error
         yield finding
         if isinstance(finding.meaning, onnx.FunctionProto):
             yield from _walk(finding.meaning.node, scope.entered(finding.meaning, node), {}, depth + 1)

@@ -30,7 +30,8 @@ def run_batch(
 ) -> tuple[dict[str, Any], list[int]]:
     """The outputs and the machine's counters. `workspace` gives the calling thread's."""
     given, samples, merged = batch_arrays(graph, inputs)
-    results = {buffer: np.empty((samples, buffer.size), buffer.dtype) for buffer in graph.output_buffers}
+    given += [(x.port, np.repeat(x.first[np.newaxis], samples, 0)) for x in graph.variables]
+    results = {buffer: np.empty((samples, buffer.size), buffer.dtype) for buffer in graph.result_buffers}
     job = _Job(samples, [(port.buffer, array) for port, array in given], list(results.items()))
     helpers = [
         other_threads().submit(lambda: job.work(workspace(), None)) for _ in range(helpers_for(min(threads, samples)))
@@ -44,7 +45,7 @@ def run_batch(
         wait([helper for helper in helpers if not helper.cancel()])
     if progress:
         progress(samples, samples)
-    return _stacked(graph, results, samples, merged), np.sum(counters, axis=0).tolist()
+    return stacked(graph, results, samples, merged), np.sum(counters, axis=0).tolist()
 
 
 class _Job:
@@ -76,7 +77,7 @@ class _Job:
         return space.registers[Register.DMA_BYTES : Register.DMA_LIMIT].copy()
 
 
-def _stacked(graph: Graph, results: Mapping[Buffer, Array], samples: int, merged: bool) -> dict[str, Any]:
+def stacked(graph: Graph, results: Mapping[Buffer, Array], samples: int, merged: bool) -> dict[str, Any]:
     """An output whose shape can vary, or that is no tensor, is a list with an item per sample."""
     fixed = {name: port for name, port in graph.outputs.items() if isinstance(port, Port) and not port.counts}
     each = [

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from time import perf_counter
 from typing import Any
@@ -13,6 +13,7 @@ from tilec.host.batch import BatchProgress, run_batch
 from tilec.host.cache import helper_address, kernel_address
 from tilec.host.opcodes import Register, Status
 from tilec.host.program import translate
+from tilec.host.stream import run_stream
 from tilec.host.whole_layers import with_whole_layers
 from tilec.host.workspace import Workspace, arena, machine
 from tilec.ir.dtypes import INT64, Array
@@ -34,6 +35,7 @@ class Run:
     dma_commands: int
     l3_bytes: int
     seconds: float
+    state: dict[str, Array] = field(default_factory=dict)  # What a stream leaves, by name.
 
 
 class _Workspaces(threading.local):
@@ -111,6 +113,14 @@ class Executor:
             self._schedule.graph, self._workspace, inputs, threads, progress
         )
         return Run(outputs, dma_bytes, dma_commands, l3_bytes, perf_counter() - start)
+
+    def run_stream(self, inputs: Mapping[str, Any], *, threads: int = 1, progress: BatchProgress | None = None) -> Run:
+        space, start = self._workspace(), perf_counter()
+        with space.sharing(threads):
+            outputs, (dma_bytes, dma_commands, l3_bytes), state = run_stream(
+                self._schedule.graph, space, inputs, progress
+            )
+        return Run(outputs, dma_bytes, dma_commands, l3_bytes, perf_counter() - start, state)
 
     def profile(self, inputs: Mapping[str, Any]) -> list[float]:
         """The least seconds that each stage took, with its copies, over a few runs."""

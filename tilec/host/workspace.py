@@ -79,7 +79,8 @@ class Workspace:
         for buffer in [port.buffer for port in self._graph.input_ports] + self._graph.output_buffers:
             home = schedule.homes[buffer]
             self.ports[buffer] = self.arenas[home.memory][home.offset : home.offset + buffer.nbytes].view(buffer.dtype)
-        self._inputs, self._outputs = self._plain(self._graph.inputs), self._plain(self._graph.outputs)
+        self._inputs = None if self._graph.variables else self._plain(self._graph.inputs)
+        self._outputs = self._plain(self._graph.outputs)
         self._board = np.zeros(len(Board), np.int64)
 
     def _plain(self, named: Mapping[str, Ports]) -> list[tuple[str, Array, Shape, DType]] | None:

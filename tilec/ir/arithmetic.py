@@ -132,6 +132,7 @@ floor, ceil, rint, trunc = _unary("floor"), _unary("ceil"), _unary("rint"), _una
 sin, cos, tanh, erf = _unary("sin"), _unary("cos"), _unary("tanh"), _unary("erf")
 minimum, maximum, remainder = _binary("min"), _binary("max"), _binary("rem")
 equal, not_equal, atan2 = _binary("eq"), _binary("ne"), _binary("atan2")
+high_product = _binary("mulh")  # The upper half of the 64-bit product of two int32.
 
 
 def where(condition: Value, if_true: Any, if_false: Any) -> Value:

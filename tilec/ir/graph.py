@@ -18,6 +18,7 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import networkx as nx
+import numpy as np
 
 from tilec.ir.dtypes import INT32, Array, DType, Scalar, highest, lowest
 from tilec.ir.expr import Expr, const
@@ -282,6 +283,18 @@ class Port:
     counts: tuple[tuple[int, Buffer], ...] = ()
     quantization: Quantization | None = None
 
+    @property
+    def view(self) -> View:
+        return View.dense(self.buffer, self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A state of the model's own: an input that the caller need not give."""
+
+    port: Port
+    first: Array
+
 
 # What an ONNX name stands for: a tensor, a sequence, an empty optional, or a host-only value such as text.
 Ports: TypeAlias = "Port | list[Ports] | Array | dict[Any, Any] | None"
@@ -303,6 +316,7 @@ class Graph:
     notices: tuple[str, ...] = ()
     states: tuple[Buffer, ...] = ()  # Inputs that a run overwrites with their next values.
     random_operators: tuple[str, ...] = ()  # Their draws have become constants.
+    variables: tuple[Variable, ...] = ()
 
     @cached_property
     def dag(self) -> nx.DiGraph[Node]:
@@ -310,14 +324,26 @@ class Graph:
 
     @cached_property
     def input_ports(self) -> list[Port]:
-        return flat_ports(list(self.inputs.values()))
+        """What holds a value when a run begins."""
+        return flat_ports([*self.inputs.values(), *(variable.port for variable in self.variables)])
+
+    @cached_property
+    def first_states(self) -> dict[Port, Array]:
+        """A variable starts from its own value, and a carried input from zeros."""
+        own = {variable.port: variable.first for variable in self.variables}
+        ports = [port for port in self.input_ports if port.buffer in self.states]
+        return {port: own.get(port, np.zeros(port.shape, port.buffer.dtype)) for port in ports}
 
     @cached_property
     def output_ports(self) -> list[Port]:
         return flat_ports(list(self.outputs.values()))
 
     @cached_property
+    def result_buffers(self) -> list[Buffer]:
+        counts = [buffer for port in self.output_ports for _, buffer in port.counts]
+        return list(dict.fromkeys([port.buffer for port in self.output_ports] + counts))
+
+    @cached_property
     def output_buffers(self) -> list[Buffer]:
         """What must be intact when a run ends."""
-        counts = [buffer for port in self.output_ports for _, buffer in port.counts]
-        return list(dict.fromkeys([port.buffer for port in self.output_ports] + counts + [*self.states]))
+        return list(dict.fromkeys([*self.result_buffers, *self.states]))

@@ -15,6 +15,7 @@ _CORNERS: dict[str, Callable[..., int]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
+    "mulh": lambda a, b: (a * b) >> 32,
     "min": min,
     "max": max,
 }

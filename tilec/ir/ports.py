@@ -1,6 +1,6 @@
 """Matches the caller's values to a graph's input ports, and its output buffers back to values."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,21 +30,27 @@ def convert(name: str, value: Any, dtype: DType) -> Array:
 
 
 def input_arrays(graph: Graph, values: Mapping[str, Any]) -> Iterator[tuple[Port, Array]]:
-    """Each input port with its checked array."""
-    check_names(values, [*graph.inputs, *graph.static_inputs], required=graph.inputs)
+    """Each input port with its checked array. A variable that is not given has its first value."""
+    variables = {variable.port.name: variable for variable in graph.variables}
+    check_names([x for x in values if x not in variables], [*graph.inputs, *graph.static_inputs], required=graph.inputs)
+    for name, variable in variables.items():
+        yield from _match(name, variable.port, values.get(name, variable.first))
     for name, ports in graph.inputs.items():
         yield from _match(name, ports, values.get(name))
 
 
-def batch_arrays(graph: Graph, values: Mapping[str, Any]) -> tuple[list[tuple[Port, Array]], int, bool]:
-    """Each input port with its samples, contiguous, and their number.
+def batch_arrays(
+    graph: Graph, values: Mapping[str, Any], unbatched: Collection[str] = ()
+) -> tuple[list[tuple[Port, Array]], int, bool]:
+    """Each input port but the `unbatched` with its samples, contiguous, and their number.
 
     The samples' axis comes before an input's own axes, or takes the place of a leading 1. The last value says whether
     it does so in every input.
     """
-    check_names(values, [*graph.inputs, *graph.static_inputs], required=graph.inputs)
+    ports = {name: port for name, port in graph.inputs.items() if name not in unbatched}
+    check_names(values, list(dict.fromkeys([*graph.inputs, *graph.static_inputs, *unbatched])), required=ports)
     given, merged = [], True
-    for name, port in graph.inputs.items():
+    for name, port in ports.items():
         if not isinstance(port, Port):
             raise TilecError(f"input {name!r} is no tensor, so it cannot hold a batch; run the samples one by one")
         array = convert(name, values[name], port.buffer.dtype)
@@ -61,7 +67,7 @@ def batch_arrays(graph: Graph, values: Mapping[str, Any]) -> tuple[list[tuple[Po
     return given, len(given[0][1]), merged
 
 
-def check_names(values: Mapping[str, Any], known: list[str], required: Mapping[str, Ports]) -> None:
+def check_names(values: Collection[str], known: list[str], required: Mapping[str, Ports]) -> None:
     expected = ", ".join(map(repr, known)) or "none"
     for name in values:
         if name not in known:

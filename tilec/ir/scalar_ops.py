@@ -66,6 +66,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
+    "mulh": lambda a, b: (a.astype(INT64) * b) >> 32,
     "div": _divide,
     "rem": np.fmod,
 }

@@ -104,7 +104,7 @@ def quantized_matmul(a: Tensor, b: Tensor) -> Tensor | None:
     rows = left if isinstance(left, Dequantized) and _factors_out(left, [-1]) else None
     columns = right if isinstance(right, Dequantized) and _factors_out(right, [-2]) else None
     if rows is not None and columns is not None:
-        y: Tensor = _integer_matmul(rows, columns)
+        y: Tensor = integer_matmul(rows, columns)
     elif columns is not None and columns.is_constant and left.dtype == FLOAT32:
         weights, zero = _bytes(columns)
         y = matmul(left, weights)
@@ -118,7 +118,7 @@ def quantized_matmul(a: Tensor, b: Tensor) -> Tensor | None:
     return without_added_axes(y, a, b)
 
 
-def _integer_matmul(rows: Dequantized, columns: Dequantized) -> Dequantized:
+def integer_matmul(rows: Dequantized, columns: Dequantized) -> Dequantized:
     reach = _reach_of_sums(rows, [-1], columns) if rows.is_constant else _reach_of_sums(columns, [-2], rows)
     first, first_zero = _bytes(rows)
     second, second_zero = _bytes(columns)

@@ -92,7 +92,7 @@ def _table(places: Array, extent: int) -> Tensor:
     return constant(places.clip(0, extent - 1), narrowest(0, extent - 1))
 
 
-def _nearest(x: Tensor, positions: dict[int, Array]) -> Tensor:
+def nearest_at(x: Tensor, positions: dict[int, Array]) -> Tensor:
     moved = {axis: row for axis, row in positions.items() if not np.array_equal(row, np.arange(x.shape[axis]))}
     tables = {axis: _table(row, x.shape[axis]) for axis, row in moved.items()}
 
@@ -153,7 +153,7 @@ def resize(
     changed = [axis for axis in every if axis.scale != 1 or axis.crop != (0, 1)]
     coordinates = {axis: axis.coordinates(coordinate_transformation_mode) for axis in changed}
     if mode == "nearest":
-        result = _nearest(x, {axis.number: _rounded(row, nearest_mode) for axis, row in coordinates.items()})
+        result = nearest_at(x, {axis.number: _rounded(row, nearest_mode) for axis, row in coordinates.items()})
     else:
         result = x if is_float(x.dtype) else x.cast(FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
         for axis in sorted(changed, key=lambda axis: axis.scale):  # Shrinking first keeps the steps between small.
@@ -182,7 +182,7 @@ def upsample(x: Tensor, scales: Tensor, *, mode: Literal["nearest", "linear", "b
     positions = {}
     for axis in axes:
         positions[axis.number] = _rounded(axis.coordinates("asymmetric"), "ceil" if axis.scale < 1 else "floor")
-    return _nearest(x, positions)
+    return nearest_at(x, positions)
 
 
 @op("Upsample", since=7)

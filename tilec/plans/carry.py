@@ -30,7 +30,8 @@ def with_carries(graph: Graph, carries: Mapping[str, str]) -> Graph:
         for name, state in changing.items()
     ]
     nodes = graph.nodes + lower([copy for copy in copies if copy.output.size])
-    return replace(graph, nodes=nodes, outputs=outputs, states=tuple(state.buffer for state in states.values()))
+    buffers = (*graph.states, *(state.buffer for state in states.values()))
+    return replace(graph, nodes=nodes, outputs=outputs, states=buffers)
 
 
 def _port(ports: Mapping[str, Ports], kind: str, name: str) -> Port:

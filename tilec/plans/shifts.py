@@ -14,7 +14,7 @@ import numpy as np
 from tilec.ir.dtypes import FLOAT64, INT32, INT64, UINT8, Array, DType, is_integer, value_range
 from tilec.ir.expr import NAMED_FORM, Expr, const
 from tilec.ir.graph import Access, Graph, Nest, Node, Operand, Repeat, input_value, reduction_loops, total
-from tilec.ir.requantization import FloatMultiplier, IntegerShift
+from tilec.ir.requantization import IntegerShift, Scaling
 from tilec.ir.view import Buffer, View
 from tilec.kernels.contraction import contraction
 from tilec.kernels.endings import biased_total, only_user, values_over, with_used_inputs
@@ -22,7 +22,7 @@ from tilec.kernels.endings import biased_total, only_user, values_over, with_use
 _SHIFTS = np.arange(31)
 _MAX_SCALE = 2**16 - 1  # Longer ones are slower on the accelerators, and no more precise.
 _MOST_ERROR = 0.99  # Of a step. The rest is for float32's own rounding.
-_KEPT = "keeps its float multiplier, as no shift is within one step of it for every input"
+_KEPT = "keeps its own multiplier, as no shift is within one step of it for every input"
 
 
 def with_shifts(graph: Graph) -> Graph:
@@ -50,13 +50,13 @@ def _shifted(nest: Nest) -> Nest | None:
     kernel = values_over(nest, factor, [*channels, *reduction_loops(nest)])
     sums, bias = biased_total(nest, channels)
     form = only_user(nest, sums)
-    if kernel is None or form is None or form.op != NAMED_FORM or not isinstance(rule := form.value, FloatMultiplier):
+    if kernel is None or form is None or form.op != NAMED_FORM or not isinstance(rule := form.value, Scaling):
         return None
-    multiplier = values_over(nest, form.args[1], channels)
-    if multiplier is None or not is_integer(data.dtype) or data.dtype.itemsize > 1:
+    parameters = [x for arg in form.args[1:] if (x := values_over(nest, arg, channels)) is not None]
+    if len(parameters) < len(form.args) - 1 or not is_integer(data.dtype) or data.dtype.itemsize > 1:
         return None
     low, high = _sum_range(kernel.reshape(*bias.shape, -1), *value_range(data.dtype))
-    found = _best_shifts(rule, multiplier.astype(FLOAT64), low + bias, high + bias)
+    found = _best_shifts(rule, parameters, low + bias, high + bias)
     if found is None:
         return replace(nest, source=replace(nest.source, notes=(*nest.source.notes, _KEPT)))
     scale, offset, shift = found
@@ -74,8 +74,9 @@ def _sum_range(kernel: Array, least: int, greatest: int) -> tuple[Array, Array]:
     return positive * least + negative * greatest, positive * greatest + negative * least
 
 
-def _best_shifts(rule: FloatMultiplier, multiplier: Array, low: Array, high: Array) -> list[Array] | None:
+def _best_shifts(rule: Scaling, parameters: Sequence[Array], low: Array, high: Array) -> list[Array] | None:
     """The scale, offset and shift of each channel, whose biased sums reach from `low` to `high`."""
+    multiplier = rule.multiplier(*parameters)
     if not (np.isfinite(multiplier) & (multiplier > 0)).all():
         return None
     multiplier, low, high = (np.asarray(x, FLOAT64)[..., np.newaxis] for x in (multiplier, low, high))
@@ -90,7 +91,7 @@ def _best_shifts(rule: FloatMultiplier, multiplier: Array, low: Array, high: Arr
     fits = (scale <= _MAX_SCALE) & (low * scale + offset >= -(2**31)) & (high * scale + offset < 2**31)
     error = np.where(fits, error, np.inf)
     best = error.argmin(-1, keepdims=True)
-    if (np.take_along_axis(error, best, -1) > _MOST_ERROR).any():
+    if (np.take_along_axis(error, best, -1)[..., 0] + rule.error(*parameters) > _MOST_ERROR).any():
         return None
     return [np.take_along_axis(x, best, -1)[..., 0].astype(INT64) for x in (scale, offset)] + [best[..., 0]]
 

@@ -21,6 +21,21 @@ class DeclaredInput:
 
 
 @dataclass(frozen=True)
+class OperatorRow:
+    """Text for people. `host` and `c` count the node cases that pass; "-" means that ONNX has none to tell by."""
+
+    name: str
+    domain: str
+    opsets: str
+    shapes: str
+    host: str
+    c: str
+    tiled: str
+    tuned: str
+    limits: str
+
+
+@dataclass(frozen=True)
 class UsageRow:
     """One operator of a model. `note` says why it is refused, or else what limits it."""
 

@@ -8,13 +8,16 @@ from typing import Any, TypeAlias
 import onnx
 
 from tilec.files import read_arrays
-from tilec.ir.errors import TilecError
+from tilec.ir.errors import ModelError, TilecError
 from tilec.readers.model import Model
 from tilec.readers.onnx.demo import DEMOS, demo_model
-from tilec.readers.onnx.load import load_model
+from tilec.readers.onnx.load import load_model, refuse_other_formats
 from tilec.readers.onnx.model import OnnxModel
+from tilec.readers.tflite.file import IDENTIFIER, decode
+from tilec.readers.tflite.model import TfliteModel
 
 ModelLike: TypeAlias = str | PathLike[str] | onnx.ModelProto
+_MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit.
 
 
 def open_model(model: ModelLike | Model) -> Model:
@@ -28,7 +31,31 @@ def open_model(model: ModelLike | Model) -> Model:
         if label.removeprefix("demo:") not in DEMOS:
             raise TilecError(f"{model!r} is unknown; use {', '.join(f'demo:{name}' for name in DEMOS)}")
         return OnnxModel(label, None, demo_model(label.removeprefix("demo:")))
-    return OnnxModel(str(model), Path(model), load_model(Path(model)))
+    path = Path(model)
+    data = _contents(path)
+    if not data.startswith(IDENTIFIER, 4) and path.suffix.lower() != TfliteModel.suffix:
+        return OnnxModel(str(model), path, load_model(path, data))
+    if not data.startswith(IDENTIFIER, 4):
+        refuse_other_formats(path, data)
+        raise ModelError(f"{path} is damaged or no TFLite model; copy or convert it again")
+    try:
+        return TfliteModel(str(model), path, data, decode(data))
+    except ModelError as error:
+        raise ModelError(f"{path} {error}") from None
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise ModelError(f"{path} is past ONNX's limit of {_MAX_FILE_BYTES:,} bytes; save it with external data")
+        data = path.read_bytes()
+    except OSError as error:
+        raise ModelError(
+            f"{path} cannot be read ({error.strerror}); give the path of an .onnx or .tflite file"
+        ) from None
+    if not data:
+        raise ModelError(f"{path} is empty; copy or export the model again")
+    return data
 
 
 def named_arrays(given: Any, names: list[str], flag: str) -> Mapping[str, Any]:

@@ -1,7 +1,6 @@
 """The data behind `tilec ops`: what the registry declares, beside what ONNX's node cases showed."""
 
 import json
-from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
@@ -12,24 +11,9 @@ from tilec.frontend.functions import SchemaFunction
 from tilec.frontend.protos import domain_name
 from tilec.frontend.registry import ANY_DOMAIN, OPERATORS, Operator
 from tilec.frontend.survey import Finding, newest_opsets, survey
-from tilec.readers.model import UsageRow
+from tilec.readers.model import OperatorRow, UsageRow
 
 OUTCOMES = files(__package__) / "conformance.json"  # Written by bench/conformance.py.
-
-
-@dataclass(frozen=True)
-class OperatorRow:
-    """Text for people. `host` and `c` count the node cases that pass; "-" means that ONNX has none to tell by."""
-
-    name: str
-    domain: str
-    opsets: str
-    shapes: str
-    host: str
-    c: str
-    tiled: str
-    tuned: str
-    limits: str
 
 
 def recorded_outcomes() -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""TensorFlow Lite files, with the results of LiteRT's reference kernels."""
