@@ -103,6 +103,13 @@ class Builder:
             body = self.regions.pop()
         self.add(DraftRepeat(counter, condition, body))
 
+    def depends_on_data(self, view: View) -> bool:
+        """Whether anything but constants decides what `view` holds."""
+        needed = {view.buffer}
+        drafts = needed_drafts([draft for region in self.regions for draft in region], needed)
+        sources = needed - {buffer for draft in drafts for buffer in writes_of(draft)}
+        return not all(buffer.is_constant for buffer in sources) or not needed.isdisjoint(self.input_names)
+
     def static_value(self, view: View) -> Array:
         """What `view` holds for the sample inputs. The graph becomes specialised on those that it depends on."""
         needed = {view.buffer}

@@ -13,7 +13,7 @@ from typing import Any
 from tilec.frontend.primitives import compute, concatenate
 from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.arithmetic import where
-from tilec.ir.dtypes import INT64
+from tilec.ir.dtypes import INT64, Scalar
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,11 @@ class Counted:
 
     def zero_padded(self) -> Tensor:
         """Safe to use as indices."""
+        return self.padded_with(0)
+
+    def padded_with(self, fill: Scalar) -> Tensor:
         x = self.padded
-        return compute(x.shape, lambda *i: where(i[self.axis] < self.count.at(), x.at(*i), 0), dtype=x.dtype)
+        return compute(x.shape, lambda *i: where(i[self.axis] < self.count.at(), x.at(*i), fill), dtype=x.dtype)
 
     def shape(self) -> Tensor:
         extents = [constant([extent], INT64) for extent in self.padded.shape]
@@ -55,7 +58,10 @@ def padded(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class CountedCall:
-    """A node as its count rule sees it. `x` is the first Counted among its inputs, and any others share its count."""
+    """A node as its count rule sees it. `x` is the first Counted among its inputs.
+
+    Any others share its count, unless the rule `mixes_counts`.
+    """
 
     x: Counted
     inputs: Sequence[Any]
@@ -78,6 +84,13 @@ class CountedCall:
 
 
 CountRule = Callable[[CountedCall], Any]  # Gives the node's results, or None where the count cannot pass.
+_MIXING_RULES: set[CountRule] = set()
+
+
+def mixes_counts(rule: CountRule) -> CountRule:
+    """Marks a rule that also takes inputs whose counts differ."""
+    _MIXING_RULES.add(rule)
+    return rule
 
 
 def run_counted(
@@ -85,6 +98,6 @@ def run_counted(
 ) -> Any:
     """The result of `run`, an operator, on inputs of which some may be Counted."""
     found = [value for value in inputs if isinstance(value, Counted)]
-    one_count = found and all(value.count is found[0].count for value in found)
-    result = rule(CountedCall(found[0], inputs, keywords, run)) if rule and one_count else None
+    applies = found and (rule in _MIXING_RULES or all(value.count is found[0].count for value in found))
+    result = rule(CountedCall(found[0], inputs, keywords, run)) if rule and applies else None
     return run([exact(value) for value in inputs]) if result is None else result

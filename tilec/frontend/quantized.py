@@ -160,7 +160,7 @@ class Dequantized(Quantizable):
         """What `centred` can hold."""
         return self._reach or Reach.of(self.values) - (self._zero_reach or Reach.of(self.zero_point))
 
-    def times(self, factor: float) -> Dequantized:
+    def times(self, factor: Tensor | float) -> Dequantized:
         return Dequantized(self.values, self.scale * factor, self.zero_point, self._reach, self._zero_reach)
 
     def plus_levels(self, bias: Tensor) -> Dequantized | None:

@@ -170,6 +170,9 @@ class ExactIntegers(TypeRules):
     def joint_storage(self, parts: Sequence[T]) -> tuple[list[T], Storage]:
         if not any(is_integer(part.dtype) and not part.is_constant for part in parts):
             return super().joint_storage(parts)
+        if not all(map(is_whole, parts)):
+            real = next(part.dtype for part in parts if is_float(part.dtype))
+            return [cast(T, part.cast(real)) for part in parts], Storage(real)
         integers = [as_integer(part) for part in parts]
         lows, highs = zip(*(part.bounds for part in integers))
         return integers, _within(min(lows), max(highs))

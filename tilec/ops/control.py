@@ -20,6 +20,7 @@ from tilec.ir.limits import MAX_NODES
 Trip = Callable[[Tensor, Sequence[Any]], tuple[Tensor, list[Any], list[Any]]]
 
 OPEN_LOOP_TRIPS = 4096
+_MOST_COUNTED_TRIPS = 4 * OPEN_LOOP_TRIPS  # Counting them takes time.
 _NO_LIMIT = 2**31 - 1  # Exporters write a huge trip count for a `while`.
 
 
@@ -43,7 +44,7 @@ def _numeric(values: Sequence[Any]) -> list[Tensor]:
     return list(values)
 
 
-@op("Loop", limits=f"The trip count is static. Without one, more than {OPEN_LOOP_TRIPS} trips are a run-time error.")
+@op("Loop", limits=f"Where the data alone ends it, more than {OPEN_LOOP_TRIPS} trips are a run-time error.")
 def loop(
     trips: Tensor | None = None, condition: Tensor | None = None, *initial: Any, body: Subgraph
 ) -> tuple[Any, ...]:
@@ -64,6 +65,8 @@ def loop(
             if _is_true(start) and limit < _NO_LIMIT:
                 with suppress(_MayStopEarlyError):
                     return _for_loop(limit, _numeric(initial), trip)
+            if count := _counted_trips(limit, start, _numeric(initial), trip):
+                return _for_loop(count, _numeric(initial), lambda *given: (constant(True), *trip(*given)[1:]))
             return _while_loop(limit, start, _numeric(initial), trip)
     return _unrolled_loop(limit, start, list(initial), trip)
 
@@ -83,13 +86,34 @@ def _for_loop(limit: int, initial: list[Tensor], trip: Trip) -> tuple[Any, ...]:
     return (*states[1:], *stacks)
 
 
-def _while_loop(limit: int, start: Tensor, initial: list[Tensor], trip: Trip) -> tuple[Any, ...]:
+def _repeat_while(limit: int, start: Tensor, initial: list[Tensor], trip: Trip) -> tuple[list[Tensor], list[Tensor]]:
+    """Its first two states are whether it would go on, and the number of trips."""
+
     def body(_: Iteration, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         again, following, outputs = trip(states[1].cast(INT64), states[2:])
         return [again.cast(BOOL), states[1] + 1, *_numeric(following)], _numeric(outputs)
 
+    return repeat(limit, [start, constant(0, INT32), *initial], body, while_first=True)
+
+
+def _counted_trips(limit: int, start: Tensor, initial: list[Tensor], trip: Trip) -> int | None:
+    """The number of trips, if constants alone decide it. Only what the condition needs is run to find it."""
+    builder, most = current(), min(limit, _MOST_COUNTED_TRIPS)
+    (_, count, *_), _ = _repeat_while(most, start, initial, lambda *given: (*trip(*given)[:2], []))
+    try:
+        if builder.depends_on_data(count.view):
+            return None
+        trips = int(count.item())
+        return trips if trips < most or most == limit else None
+    except NotStaticError:  # An enclosing loop has a say.
+        return None
+    finally:
+        builder.regions[-1].pop()  # A run-time check in its body would keep this trial in the graph.
+
+
+def _while_loop(limit: int, start: Tensor, initial: list[Tensor], trip: Trip) -> tuple[Any, ...]:
     capacity = OPEN_LOOP_TRIPS if limit == _NO_LIMIT else limit
-    (again, count, *states), stacks = repeat(capacity, [start, constant(0, INT32), *initial], body, while_first=True)
+    (again, count, *states), stacks = _repeat_while(capacity, start, initial, trip)
     if limit == _NO_LIMIT:
         current().notice(f"a Loop has no trip count, so it is planned for at most {capacity} trips; give it one")
         require(~again)

@@ -38,7 +38,7 @@ def binarizer(x: Tensor, *, threshold: float = 0.0) -> Tensor:
     return (x.cast(np.promote_types(x.dtype, FLOAT32)) > threshold).cast(x.dtype)
 
 
-def _one_of(what: str, tensor: Array | None, floats: Any, integers: Any, strings: Any) -> Array:
+def one_of(what: str, tensor: Array | None, floats: Any, integers: Any, strings: Any) -> Array:
     pairs = ((tensor, None), (floats, FLOAT32), (integers, INT64), (strings, _TEXT))
     given = [np.asarray(values, dtype) for values, dtype in pairs if values is not None]
     if len(given) != 1:
@@ -77,8 +77,8 @@ def label_encoder(
     default_int64: int = -1,
     default_string: str = "_Unused",
 ) -> Tensor:
-    keys = _one_of("keys", keys_tensor, keys_floats, keys_int64s, keys_strings)
-    values = _one_of("values", values_tensor, values_floats, values_int64s, values_strings)
+    keys = one_of("keys", keys_tensor, keys_floats, keys_int64s, keys_strings)
+    values = one_of("values", values_tensor, values_floats, values_int64s, values_strings)
     if keys.shape != values.shape:
         raise ModelError(f"it has {keys.size} keys and {values.size} values; give one value per key")
     default = {"f": default_float, "O": default_string}.get(values.dtype.kind, default_int64)
@@ -101,7 +101,7 @@ def tf_idf_vectorizer(
     pool_strings: Sequence[str] | None = None,
     weights: Sequence[float] = (),
 ) -> Tensor:
-    pool = _one_of("pool", None, None, pool_int64s, pool_strings)
+    pool = one_of("pool", None, None, pool_int64s, pool_strings)
     if x.rank not in (1, 2):
         raise ModelError(f"the input has the shape {x.shape}; pass a row of tokens, or a batch of rows")
     bounds = [*ngram_counts, len(pool)]
@@ -206,10 +206,10 @@ def tree_ensemble(
     scores, _ = routine(body, [x, *(t.unsqueeze(0) for t in tables)], [(shape, wide), (shape, BOOL)], batch_rank=1)
     if aggregate_function == _AVERAGE:
         scores = scores / len(tree_roots)
-    return _transformed(scores, post_transform).retyped(x.dtype)
+    return transformed(scores, post_transform).retyped(x.dtype)
 
 
-def _transformed(scores: Tensor, post_transform: int) -> Tensor:
+def transformed(scores: Tensor, post_transform: int) -> Tensor:
     """None, softmax, logistic, or a softmax in which zeros stay zero."""
     if post_transform in (0, 2):
         return sigmoid(scores) if post_transform else scores

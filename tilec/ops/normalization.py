@@ -9,7 +9,7 @@ from tilec.frontend.primitives import compute, reduce
 from tilec.frontend.registry import NodeInfo, op
 from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import sqrt, where
-from tilec.ir.dtypes import FLOAT32, FLOAT64
+from tilec.ir.dtypes import FLOAT32, FLOAT64, Array
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ops.conv import per_channel
@@ -36,6 +36,14 @@ def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     return (x - centre) * (1 / sqrt(variance + epsilon))
 
 
+def gains_and_shifts(given: Sequence[Tensor], epsilon: float) -> tuple[Array, Array]:
+    """Of each channel, from the constants of a BatchNormalization."""
+    gains, shifts, centres, variances = (part.value.astype(FLOAT64).ravel() for part in given)
+    with np.errstate(all="ignore"):
+        gains = gains / np.sqrt(variances + epsilon)
+        return gains, shifts - centres * gains
+
+
 @op("BatchNormalization", since=7)
 def batch_normalization(
     x: Tensor,
@@ -57,10 +65,7 @@ def batch_normalization(
     given = [scale, bias, input_mean, input_var]
     shaped = [per_channel(part, data) if spatial else part.reshape(data.shape[1:]) for part in given]
     if isinstance(x, Linear) and spatial and not training and all(part.is_constant for part in given):
-        gains, shifts, centres, variances = (part.value.astype(FLOAT64).ravel() for part in given)
-        with np.errstate(all="ignore"):
-            gains = gains / np.sqrt(variances + epsilon)
-            return x.rescaled(gains, shifts - centres * gains)
+        return x.rescaled(*gains_and_shifts(given, epsilon))
     gain, shift, centre, variance = (part.cast(data.dtype) for part in shaped)
     if not training:
         factor = (gain / sqrt(variance + epsilon)).stored()

@@ -13,6 +13,7 @@ from tilec.ir.arithmetic import clamp, minimum, remainder, where
 from tilec.ir.dtypes import BOOL, FLOAT32, Scalar, is_integer, lowest
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, const
+from tilec.ops import count_rules
 
 Mode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
 Margins: TypeAlias = Sequence[tuple[int, int]]
@@ -37,7 +38,7 @@ def absorb_padding(x: Tensor, windows: Sequence[Window], fill: Scalar) -> tuple[
     return x.inner, [replace(window, pad=window.pad + before) for window, (before, _) in zip(windows, x.margins[2:])]
 
 
-@op("Pad", since=11)
+@op("Pad", since=11, counts=count_rules.pad)
 def pad(
     x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None, *, mode: Mode = "constant"
 ) -> Tensor:

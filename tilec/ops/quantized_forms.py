@@ -15,11 +15,14 @@ from tilec.frontend.registry import NodeCall, integer_form
 from tilec.frontend.shapes import broadcast_shape
 from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.dtypes import FLOAT32, INT64
+from tilec.ops.conv import per_channel
+from tilec.ops.normalization import gains_and_shifts
 from tilec.ops.padding import absorb_padding
 from tilec.ops.reduction import reduced_axes
 from tilec.ops.windows import Sliding
 
 _SAME_SCALE = 1e-6  # A few roundings of float32.
+_FINE_SCALE = 2**-8  # Of a step. A shift that is rounded to such a sum's scale moves by half of that at most.
 
 
 def _per_tensor(x: Tensor) -> Quantizer | None:
@@ -80,6 +83,31 @@ def product_of(call: NodeCall, a: Tensor, b: Tensor) -> Tensor | None:
     shape = broadcast_shape(a.shape, b.shape)
     first, second = (Dequantized(x.values.expand(shape), x.scale, x.zero_point).centred for x in (a, b))
     return Dequantized(first * second, a.scale * b.scale, constant(0))
+
+
+@integer_form("BatchNormalization")
+def batch_normalization(call: NodeCall, x: Tensor, *given: Tensor) -> Tensor | None:
+    """The gain joins the multiplier. The shift joins the integer bias if that is fine enough, else it is a float."""
+    keywords = call.keywords
+    infers = keywords.get("spatial", True) and not (keywords.get("training_mode") or any(call.node.outputs[1:]))
+    if not (isinstance(x, Dequantized) and x.is_static and x.size and x.rank > 1 and infers):
+        return None
+    if not all(part.is_constant for part in given):
+        return None
+    real = call.standard(x, *given)
+    gain, shift = (per_channel(constant(p, FLOAT32), x) for p in gains_and_shifts(given, keywords.get("epsilon", 1e-5)))
+    y = x.times(gain)
+    with np.errstate(all="ignore"):
+        bias = np.rint(shift.value / y.scale.value)
+
+    def levels(quantizer: Quantizer) -> Tensor:
+        is_fine = (abs(y.scale.value) <= _FINE_SCALE * quantizer.scale).all() and (abs(bias) < 2**31).all()
+        if is_fine and not y.is_narrow and (biased := y.plus_levels(constant(bias, INT64))) is not None:
+            return quantizer(biased)
+        (steps, magnitude), addend = y.steps(quantizer), shift / quantizer.scale
+        return quantizer.rounded(steps + addend, magnitude + float(abs(addend.value).max()))
+
+    return Quantizable(real, levels)
 
 
 @integer_form("Relu", "Clip")

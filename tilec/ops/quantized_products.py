@@ -183,7 +183,7 @@ def gemm(call: NodeCall, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tenso
     return weighted_sum([y], [alpha]) if c is None or beta == 0 else weighted_sum([y, c.expand(y.shape)], [alpha, beta])
 
 
-def _operand(x: Tensor, scale: Tensor | None, zero_point: Tensor | None, axis: int | None) -> Dequantized:
+def byte_operand(x: Tensor, scale: Tensor | None, zero_point: Tensor | None, axis: int | None) -> Dequantized:
     """`axis` is where a vector of scales or zero points lies; None if there must be only one."""
     if x.dtype not in BYTES:
         raise ModelError(f"an operand has the type {x.dtype}; make it int8 or uint8")
@@ -199,7 +199,7 @@ def _operand(x: Tensor, scale: Tensor | None, zero_point: Tensor | None, axis: i
     return Dequantized(x, factor, full((), 0, INT32) if zero_point is None else shaped(zero_point))
 
 
-def _product(a: Dequantized, b: Dequantized) -> Dequantized:
+def byte_product(a: Dequantized, b: Dequantized) -> Dequantized:
     y = quantized_matmul(a, b)
     if not isinstance(y, Dequantized):
         raise ModelError(f"shapes {a.shape} and {b.shape} cannot be multiplied; give non-empty matrices")
@@ -217,14 +217,14 @@ def _with_integer_bias(y: Dequantized, bias: Tensor | None) -> Tensor:
 
 @op("MatMulInteger", since=10)
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    return _product(_operand(a, None, a_zero, -2), _operand(b, None, b_zero, -1)).centred.cast(INT32)
+    return byte_product(byte_operand(a, None, a_zero, -2), byte_operand(b, None, b_zero, -1)).centred.cast(INT32)
 
 
 @op("QLinearMatMul", since=10, limits="int8 and uint8 operands")
 def qlinear_matmul(
     a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Tensor
 ) -> Tensor:
-    y = _product(_operand(a, a_scale, a_zero, -2), _operand(b, b_scale, b_zero, -1))
+    y = byte_product(byte_operand(a, a_scale, a_zero, -2), byte_operand(b, b_scale, b_zero, -1))
     return quantize_linear(y, scale.cast(FLOAT32), zero, axis=-2)
 
 
@@ -244,9 +244,9 @@ def qgemm(
     transA: bool = False,
     transB: bool = False,
 ) -> Tensor:
-    left = _operand(oriented(a, transA), a_scale, a_zero, None)
-    right = _operand(oriented(b, transB), b_scale, b_zero, -1)
-    y = weighted_sum([_with_integer_bias(_product(left, right), bias)], [alpha])
+    left = byte_operand(oriented(a, transA), a_scale, a_zero, None)
+    right = byte_operand(oriented(b, transB), b_scale, b_zero, -1)
+    y = weighted_sum([_with_integer_bias(byte_product(left, right), bias)], [alpha])
     return y if scale is None else quantize_linear(y, scale, zero)
 
 
@@ -265,7 +265,7 @@ def conv_integer(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     windows = Sliding(kernel_shape, strides, dilations, pads, auto_pad).windows(x.shape, w.shape)
-    y = quantized_conv(_operand(x, None, x_zero, None), _operand(w, None, w_zero, 0), windows, group)
+    y = quantized_conv(byte_operand(x, None, x_zero, None), byte_operand(w, None, w_zero, 0), windows, group)
     return cast(Dequantized, y).centred.cast(INT32)
 
 
@@ -289,6 +289,6 @@ def qlinear_conv(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     windows = Sliding(kernel_shape, strides, dilations, pads, auto_pad).windows(x.shape, w.shape)
-    y = quantized_conv(_operand(x, x_scale, x_zero, None), _operand(w, w_scale, w_zero, 0), windows, group)
+    y = quantized_conv(byte_operand(x, x_scale, x_zero, None), byte_operand(w, w_scale, w_zero, 0), windows, group)
     levels = None if bias is None else per_channel(bias, y)
     return quantize_linear(_with_integer_bias(cast(Dequantized, y), levels), scale, zero)

@@ -41,7 +41,7 @@ def _activation(name: str, parameters: Sequence[float]) -> Activation:
 
 
 @dataclass(frozen=True)
-class _Recurrence:
+class Recurrence:
     """The inputs and attributes that the three operators share."""
 
     gates: int
@@ -54,6 +54,7 @@ class _Recurrence:
     hidden_size: int | None
     batch_first: bool
     clip: float | None
+    product: Callable[[Tensor, Tensor], Tensor] = matmul
 
     def __post_init__(self) -> None:
         if not self.x.rank == self.w.rank == self.r.rank == 3:
@@ -122,7 +123,7 @@ class _Recurrence:
         passes = []
         for number in range(self.directions):
             bias, step = cell(number)
-            rows = matmul(x.reshape((-1, x.shape[2])), self.w.select(0, number).transpose([1, 0]))
+            rows = self.product(x.reshape((-1, x.shape[2])), self.w.select(0, number).transpose([1, 0]))
             projected = (rows if self.b is None else rows + bias).reshape((*x.shape[:2], self.w.shape[1]))
             states = [state.select(int(self.batch_first), number) for state in starts]
             passes.append(self._scan(projected, states, step, backward=number == 1 or self.direction == "reverse"))
@@ -184,7 +185,7 @@ def rnn(
     hidden_size: int | None = None,
     layout: bool = False,
 ) -> tuple[Tensor, ...]:
-    net = _Recurrence(1, x, w, r, b, sequence_lens, direction, hidden_size, layout, clip)
+    net = Recurrence(1, x, w, r, b, sequence_lens, direction, hidden_size, layout, clip)
     functions = net.activations(activations, ["Tanh"], activation_alpha, activation_beta)
 
     def cell(number: int) -> tuple[Tensor, Transition]:
@@ -214,7 +215,7 @@ def gru(
     layout: bool = False,
     linear_before_reset: bool = False,
 ) -> tuple[Tensor, ...]:
-    net = _Recurrence(3, x, w, r, b, sequence_lens, direction, hidden_size, layout, clip)
+    net = Recurrence(3, x, w, r, b, sequence_lens, direction, hidden_size, layout, clip)
     functions = net.activations(activations, ["Sigmoid", "Tanh"], activation_alpha, activation_beta)
 
     def cell(number: int) -> tuple[Tensor, Transition]:
@@ -258,9 +259,19 @@ def lstm(
     input_forget: bool = False,
     layout: bool = False,
 ) -> tuple[Tensor, ...]:
-    net = _Recurrence(4, x, w, r, b, sequence_lens, direction, hidden_size, layout, clip)
-    net.check("P", peepholes, (net.directions, 3 * net.hidden))
+    net = Recurrence(4, x, w, r, b, sequence_lens, direction, hidden_size, layout, clip)
     functions = net.activations(activations, ["Sigmoid", "Tanh", "Tanh"], activation_alpha, activation_beta)
+    return lstm_of(net, functions, [initial_h, initial_c], peepholes, input_forget)
+
+
+def lstm_of(
+    net: Recurrence,
+    functions: Sequence[Sequence[Activation]],
+    initial: Sequence[Tensor | None],
+    peepholes: Tensor | None,
+    input_forget: bool,
+) -> tuple[Tensor, ...]:
+    net.check("P", peepholes, (net.directions, 3 * net.hidden))
 
     def cell(number: int) -> tuple[Tensor, Transition]:
         (f, g, h) = functions[number]
@@ -268,7 +279,7 @@ def lstm(
         input_bias, state_bias = net.biases(number)
 
         def step(inputs: Tensor, states: list[Tensor]) -> list[Tensor]:
-            sums = (matmul(states[0], weights) + inputs).stored()
+            sums = (net.product(states[0], weights) + inputs).stored()
 
             def gate(position: int, memory: Tensor) -> Tensor:
                 value = net.gate(sums, position)
@@ -282,4 +293,4 @@ def lstm(
 
         return input_bias + state_bias, step
 
-    return net.run([initial_h, initial_c], cell)
+    return net.run(initial, cell)

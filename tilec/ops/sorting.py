@@ -13,6 +13,7 @@ from tilec.ir.dtypes import BOOL, INT32, INT64, is_text
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr, as_expr
 from tilec.ir.statements import Code
+from tilec.ops import count_rules
 
 
 def _less(a: Expr, b: Expr) -> Expr:
@@ -49,7 +50,7 @@ def _first_in_order(code: Code, order: Cells, total: int, precedes: Callable[[Ex
         sink(item, 0, end)
 
 
-@op("TopK", since=10)
+@op("TopK", since=10, counts=count_rules.top_k)
 def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True, sorted_: bool = True) -> tuple[Tensor, Tensor]:
     rows, count = x.move_axis(axis, -1), int(k.item())
     if not 0 <= count <= rows.shape[-1]:

@@ -28,9 +28,13 @@ def dialect(
     return op(name, domain=ANY_DOMAIN, when=when, limits=limits)
 
 
+def marks_integer_graph(name: str, where: Selector | None) -> None:
+    _INTEGER_OPERATORS[name] = where
+
+
 def integer_operator(name: str, *, where: Selector | None = None, limits: str = "") -> Callable[[Lowering], Lowering]:
     """As `dialect`, for one that makes its graph an integer graph. Its constants arrive as integers."""
-    _INTEGER_OPERATORS[name] = where
+    marks_integer_graph(name, where)
 
     def register(function: Lowering) -> Lowering:
         @wraps(function)

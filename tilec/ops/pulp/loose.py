@@ -11,7 +11,7 @@ from tilec.frontend.protos import domain_name, opset_versions
 from tilec.frontend.registry import NodeCall, NodeInfo, apply_standard, integer_form, op
 from tilec.frontend.tensor import Tensor, as_tensor, constant
 from tilec.frontend.type_rules import as_integer
-from tilec.ir.dtypes import FLOAT32, INT64
+from tilec.ir.dtypes import INT64
 from tilec.ops.normalization import StashType, layer_normalization
 from tilec.ops.padding import Mode, margins_of, padded
 from tilec.ops.pulp.dialect import in_integer_graph, read_loosely
@@ -110,12 +110,6 @@ def integer_reduce_mean(call: NodeCall, x: Tensor, axes: Tensor | None = None) -
         return None
     chosen = reduced_axes(call, x, axes)
     return rounded_mean(x, chosen, call.keywords.get("keepdims", True)) if chosen else x
-
-
-@integer_form("Div")
-def real_division(call: NodeCall, a: Tensor, b: Tensor) -> Tensor | None:
-    """The file declares floats, and the dialect has operators of its own for integer quotients."""
-    return a.cast(FLOAT32) / b.cast(FLOAT32) if stands_for_floats(a) or stands_for_floats(b) else None
 
 
 @integer_form("MatMulInteger")

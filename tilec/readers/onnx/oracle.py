@@ -39,9 +39,21 @@ def ask_onnxruntime(model: onnx.ModelProto, graph: Graph, inputs: Mapping[str, A
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return dict(zip((info.name for info in session.get_outputs()), session.run(None, feed)))
+        outputs = dict(zip((info.name for info in session.get_outputs()), session.run(None, feed)))
     except Exception:  # Its errors share no base class.
         raise NoOracleError("onnxruntime cannot run this model") from None
+    return outputs | _unzipped(model, outputs)
+
+
+def _unzipped(model: onnx.ModelProto, outputs: Mapping[str, Any]) -> dict[str, Array]:
+    """The maps of each ZipMap as a matrix, which is what tilec gives."""
+    matrices = {}
+    for node in model.graph.node:
+        if node.op_type == "ZipMap" and node.output[0] in outputs:
+            labels = [label for item in node.attribute for label in (*item.ints, *map(bytes.decode, item.strings))]
+            rows = [[row[label] for label in labels] for row in outputs[node.output[0]]]
+            matrices[node.output[0]] = np.array(rows, np.float32)
+    return matrices
 
 
 def is_quantizer(node: onnx.NodeProto) -> bool:

@@ -18,6 +18,8 @@ _REARRANGING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Iden
 # Where an operator takes the scale of its first input, and of its output. The zero point follows the scale.
 _INPUT_SCALE = {"DequantizeLinear": 1, "QLinearConv": 1, "QLinearMatMul": 1, "QGemm": 1}
 _OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "QGemm": 7, "QLinearSoftmax": 3}
+_QONNX = ("Quant", "IntQuant", "BipolarQuant", "Trunc")
+_DYNAMIC = ("DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulIntegerToFloat")
 
 
 def read_graph(model: onnx.ModelProto, settings: InputSettings) -> Graph:
@@ -38,8 +40,12 @@ def is_integer_graph(model: onnx.ModelProto, settings: InputSettings) -> bool:
     own = {(function.domain, function.name) for function in model.functions}
     if any(is_integer_node(node) for node in nodes if (node.domain, node.op_type) not in own):
         return True
-    quantized = any(node.op_type in _INPUT_SCALE or node.op_type in _OUTPUT_SCALE for node in nodes)
-    return not quantized and any(map(is_integer, settings.types.values()))
+    return not any(map(_is_quantized, nodes)) and any(map(is_integer, settings.types.values()))
+
+
+def _is_quantized(node: onnx.NodeProto) -> bool:
+    is_qonnx = node.op_type in _QONNX and len(node.input) > 1  # The dialect's Quant has one input.
+    return is_qonnx or node.op_type in (*_INPUT_SCALE, *_OUTPUT_SCALE, *_DYNAMIC)
 
 
 def _described(graph: onnx.GraphProto, ports: Ports, *, forward: bool) -> Ports:
