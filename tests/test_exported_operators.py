@@ -113,6 +113,13 @@ def test_dynamically_quantised_operators_multiply_bytes():
     assert len(products) == 10 and {term.dtype.name for term in products} == {"int32"}
 
 
+def test_the_oracle_does_not_saturate_on_large_weights():
+    x, w = np.ones((2, 8), np.float32), np.full((8, 4), 127, np.int8)
+    model, inputs = model_with([contrib("DynamicQuantizeMatMul", x, Fixed(w), 0.5, Fixed(np.int8(0)))])
+    (y,) = ask_onnxruntime(model, graph_of(model), inputs).values()
+    np.testing.assert_allclose(y, x @ w * 0.5, 1e-6)
+
+
 def test_opset_6_broadcasts_from_an_axis():
     a, b, rows, matrix = floats(2, 3, 3), floats(3), floats(2, 3), floats(4, 3)
     calls = {

@@ -19,6 +19,13 @@ from tilec.ir.graph import Graph, Port
 from tilec.ir.ports import convert
 from tilec.readers.model import NoOracleError
 
+# The places of each weight and its zero point among the inputs.
+_DYNAMIC_WEIGHTS = {
+    "DynamicQuantizeLSTM": ((1, 9), (2, 11)),
+    "DynamicQuantizeMatMul": ((1, 3),),
+    "MatMulIntegerToFloat": ((1, 5),),
+}
+
 
 def ask_onnxruntime(model: onnx.ModelProto, graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Any]:
     try:
@@ -37,12 +44,29 @@ def ask_onnxruntime(model: onnx.ModelProto, graph: Graph, inputs: Mapping[str, A
     # Its fused int8 kernels wrap a large bias, and saturate on CPUs without VNNI.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
+    content = _with_unsigned_weights(model).SerializeToString()
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         outputs = dict(zip((info.name for info in session.get_outputs()), session.run(None, feed)))
     except Exception:  # Its errors share no base class.
         raise NoOracleError("onnxruntime cannot run this model") from None
     return outputs | _unzipped(model, outputs)
+
+
+def _with_unsigned_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The same model. Its fused dynamic operators then do not saturate on CPUs without VNNI."""
+    if not any(node.op_type in _DYNAMIC_WEIGHTS for node in model.graph.node):
+        return model
+    model = with_outputs(model, ())
+    signed = {item.name: item for item in model.graph.initializer if item.data_type == onnx.TensorProto.INT8}
+    for number, node in enumerate(model.graph.node):
+        for places in _DYNAMIC_WEIGHTS.get(node.op_type, ()):
+            if all(place < len(node.input) and node.input[place] in signed for place in places):
+                for place in places:
+                    values = (numpy_helper.to_array(signed[node.input[place]]).astype(np.int16) + 128).astype(np.uint8)
+                    node.input[place] += f" (unsigned {number}, {place})"
+                    model.graph.initializer.append(numpy_helper.from_array(values, node.input[place]))
+    return model
 
 
 def _unzipped(model: onnx.ModelProto, outputs: Mapping[str, Any]) -> dict[str, Array]:
