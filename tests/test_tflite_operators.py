@@ -5,8 +5,22 @@ import pytest
 
 import tilec
 from harness.runs import check_plan_as_c, run_plan
-from tests.tflite_families import FAMILIES, FLOAT, kind, svdf, weighted, window
-from tests.tflite_nets import Kind, Net, assert_same
+from tests.tflite_families import (
+    BOOL,
+    FAMILIES,
+    FLOAT,
+    INT32,
+    add,
+    detect,
+    kind,
+    loop,
+    lstm,
+    svdf,
+    variable,
+    weighted,
+    window,
+)
+from tests.tflite_nets import Kind, Net, assert_same, schema
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.evaluate import evaluate
 from tilec.ir.expr import NAMED_FORM
@@ -156,3 +170,59 @@ def test_a_window_absorbs_a_pad(tmp_path):
 def test_a_loop_that_a_counter_stops_is_planned_for_its_trips(tmp_path):
     graph = graph_of(built("control", "float32"), tmp_path)
     assert [node.counter.limit for node in graph.nodes if hasattr(node, "counter")][:2] == [5, 4096]
+
+
+def test_a_loop_whose_step_is_a_variable_is_not_counted_beforehand(tmp_path):
+    net = Net()
+    stride = variable(net, "stride", np.array(1, np.int32))
+    net.inner("ASSIGN_VARIABLE", [stride(net), 1], [])
+
+    def step(body, total):
+        length = body.inner("READ_VARIABLE", [stride(body)], INT32)
+        body.inner("ASSIGN_VARIABLE", [stride(body), add(body, length, length)], [])
+        return [add(body, total, length)]
+
+    net.output(*loop(net, [(net.constant(INT32, data=0),)], lambda test, n: test.inner("LESS", [n, 20], BOOL), step))
+    assert_same(evaluate(graph_of(net, tmp_path), {}), net.expected())
+
+
+@pytest.mark.parametrize("regular", [False, True])
+def test_rows_past_the_last_detection_hold_zeros(regular, tmp_path):
+    net = Net()
+    *_, scores, count = map(net.name, detect(net, "float32", regular=regular, least=0.92))
+    model = open_model(net.save(tmp_path))
+    graph = model.graph(InputSettings())
+    got = evaluate(graph, net.samples)
+    assert 0 < got[count].item() == np.count_nonzero(got[scores]) < 7
+    assert_same(got, model.oracle().ask(graph, net.samples))
+
+
+def test_other_float_layers_take_byte_weights(tmp_path):
+    net = Net()
+    svdf(net, "float32")
+    lstm(net, "float32", peepholes=True, width=12)
+    x = net.input(FLOAT, 1, 4, 4, 8)
+    net.op("TRANSPOSE_CONV", [[1, 8, 8, 5], net.constant(FLOAT, 5, 3, 3, 8), x], FLOAT, **window(2))
+    net.op("BATCH_MATMUL", [x, net.constant(FLOAT, 8, 9)], table="BatchMatMul")
+    for tensor in net.graph.tensors:
+        if tensor.buffer and len(tensor.shape) > 1:
+            steps = net.model.buffers[tensor.buffer].data.view(np.float32) * 30
+            net.model.buffers[tensor.buffer].data = steps.astype(np.int8).view(np.uint8)
+            tensor.type = schema.TensorType.INT8
+            tensor.quantization = schema.QuantizationParametersT(scale=[1 / 30], zeroPoint=[0])
+    model = open_model(net.save(tmp_path))
+    graph = model.graph(InputSettings())
+    assert_same(evaluate(graph, net.samples), model.oracle().ask(graph, net.samples))
+
+
+def test_a_shift_is_within_one_step_of_either_rounding(tmp_path):
+    net = Net()
+    x = net.input(kind(net, "int8"), 1, 40, 40, 16)
+    w, b, result = weighted(net, x, (32, 3, 3, 16), 0)
+    net.op("CONV_2D", [x, w, b], result, "Conv2D", **window())
+    w, b, result = weighted(net, x, (32, 16), 0)
+    net.op("FULLY_CONNECTED", [x, w, b], result, keep_num_dims=True)
+    graph = tilec.plan(net.save(tmp_path), requantize="shift", effort=0.1).graph
+    assert [type(form).__name__ for form in forms(graph)] == ["IntegerShift"] * 2
+    got = evaluate(graph, net.samples)
+    assert all(np.abs(got[name].astype(int) - exact).max() <= 1 for name, exact in net.expected().items())

@@ -163,14 +163,24 @@ def arithmetic(net, dtype):
     net.op("SELECT", [net.input(BOOL, 60), a, net.input(a.kind, 60, 40)], a.kind)
     net.op("SELECT_V2", [net.input(BOOL, 40), a, net.input(a.kind, 60, 1)], a.kind)
     net.op("CAST", [a], INT32 if dtype == "float32" else FLOAT)
-    if dtype in ("float32", "int32"):
+    if dtype in LEVELS:  # LiteRT fails on a divisor of 0, and shifts a quotient below a quarter of a step too far.
+        steps = (
+            net.random.integers(30, 90, (2, 999))
+            * net.random.choice([-1, 1], (2, 999))
+            * (300 if dtype == "int16" else 1)
+        )
+        operands = [net.input(x.kind, data=row + x.kind.zero) for x, row in zip((a, b), steps)]
+        net.op("DIV", operands, kind(net, dtype), fused_activation_function="NONE")
+    if dtype != "uint8":
         divisor = net.input(a.kind, data=net.random.choice([-7, -2, 3, 5], 40))
+        for name in ("FLOOR_DIV", "FLOOR_MOD"):
+            net.op(name, [a, divisor])
+        net.op("NEG", [a])
+    if dtype in ("float32", "int32"):
         net.op("DIV", [a, divisor], fused_activation_function="RELU")
-        for name, inputs in (("FLOOR_DIV", [a, divisor]), ("FLOOR_MOD", [a, divisor]), ("ADD_N", [a, b, a])):
-            net.op(name, inputs)
+        net.op("ADD_N", [a, b, a])
         net.op("POW", [a, net.constant(a.kind, data=3)])
-        for name in ("NEG", "SIGN"):
-            net.op(name, [a])
+        net.op("SIGN", [a])
     if dtype == "float32":
         for name in ("SIN", "COS", "FLOOR", "CEIL", "ROUND", "SQUARE"):
             net.op(name, [a])

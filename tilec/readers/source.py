@@ -13,8 +13,7 @@ from tilec.readers.model import Model
 from tilec.readers.onnx.demo import DEMOS, demo_model
 from tilec.readers.onnx.load import load_model, refuse_other_formats
 from tilec.readers.onnx.model import OnnxModel
-from tilec.readers.tflite.file import IDENTIFIER, decode
-from tilec.readers.tflite.model import TfliteModel
+from tilec.readers.tflite import IDENTIFIER
 
 ModelLike: TypeAlias = str | PathLike[str] | onnx.ModelProto
 _MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit.
@@ -33,15 +32,14 @@ def open_model(model: ModelLike | Model) -> Model:
         return OnnxModel(label, None, demo_model(label.removeprefix("demo:")))
     path = Path(model)
     data = _contents(path)
-    if not data.startswith(IDENTIFIER, 4) and path.suffix.lower() != TfliteModel.suffix:
-        return OnnxModel(str(model), path, load_model(path, data))
-    if not data.startswith(IDENTIFIER, 4):
+    if data.startswith(IDENTIFIER, 4):
+        from tilec.readers.tflite.model import load_tflite  # Its schema is slow to import.
+
+        return load_tflite(path, data)
+    if path.suffix.lower() == ".tflite":
         refuse_other_formats(path, data)
         raise ModelError(f"{path} is damaged or no TFLite model; copy or convert it again")
-    try:
-        return TfliteModel(str(model), path, data, decode(data))
-    except ModelError as error:
-        raise ModelError(f"{path} {error}") from None
+    return OnnxModel(str(model), path, load_model(path, data))
 
 
 def _contents(path: Path) -> bytes:

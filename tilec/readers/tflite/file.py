@@ -18,7 +18,7 @@ from tilec.ir.errors import ModelError
 from tilec.ir.limits import MAX_NODES, MAX_RANK
 from tilec.ir.view import Shape
 
-IDENTIFIER = b"TFL3"  # At byte 4.
+DETECTION = "TFLite_Detection_PostProcess"  # The one custom operator that is read.
 _TYPES = "float16 float32 float64 bool int8 uint8 int16 uint16 int32 uint32 int64 uint64".split()  # noqa: SIM905
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4)  # At byte 4 lies a table with no field, so each reads as its default.
 
@@ -202,7 +202,7 @@ def _operation(operator: Any, codes: Sequence[str], tensors: int) -> Operation:
         given = kind()
         given.Init(table.Bytes, table.Pos)
         options, defaults = _options(given), _options(_blank(kind))
-    elif name == "TFLite_Detection_PostProcess":
+    elif name == DETECTION:
         options = dict(flexbuffers.Loads(_vector(operator, "CustomOptions").tobytes()))
     inputs, outputs = _numbers(operator, "Inputs", -1, tensors), _numbers(operator, "Outputs", 0, tensors)
     return Operation(name, inputs, outputs, _numbers(operator, "Intermediates", 0, tensors), options, defaults)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import ModelError
 from tilec.ir.graph import Graph
 from tilec.readers.model import DeclaredInput, Model, OperatorRow, Oracle, UsageRow
-from tilec.readers.tflite.file import Subgraph
+from tilec.readers.tflite.file import Subgraph, decode
 from tilec.readers.tflite.oracle import LiteRt
 from tilec.readers.tflite.reading import problems, read_graph
 from tilec.readers.tflite.registry import ANY, BUILTINS
@@ -53,6 +54,13 @@ class TfliteModel(Model):
 
     def oracle(self) -> Oracle:
         return LiteRt(self, self.subgraphs)
+
+
+def load_tflite(path: Path, data: bytes) -> TfliteModel:
+    try:
+        return TfliteModel(str(path), path, data, decode(data))
+    except ModelError as error:
+        raise ModelError(f"{path} {error}") from None
 
 
 def operator_rows() -> list[OperatorRow]:

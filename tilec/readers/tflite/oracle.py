@@ -12,7 +12,8 @@ from tilec.ir.dtypes import FLOAT32, Array
 from tilec.ir.graph import Graph
 from tilec.ir.ports import convert
 from tilec.readers.model import Model, NoOracleError, Oracle
-from tilec.readers.tflite.file import IDENTIFIER, Declared, Operation, Subgraph
+from tilec.readers.tflite import IDENTIFIER
+from tilec.readers.tflite.file import DETECTION, Declared, Operation, Subgraph
 from tilec.readers.tflite.registry import LEVELS
 
 _WITH_WEIGHTS = (
@@ -77,9 +78,18 @@ class LiteRt(Oracle):
             for number, array in (arrays | given).items():
                 session.set_tensor(number, array)
             session.invoke()
-            return {main.tensors[x].name: session.get_tensor(own) for x, own in zip(main.outputs, outputs)}
+            results = {x: session.get_tensor(own) for x, own in zip(main.outputs, outputs)}
         except (RuntimeError, ValueError):
             raise NoOracleError("LiteRT cannot run this model") from None
+        for operation in main.operations:  # It leaves the rows past the number of detections unwritten.
+            if operation.name == DETECTION and operation.outputs[-1] in results:
+                rows = int(results[operation.outputs[-1]].item())
+                rows *= (
+                    1 if operation.options.get("use_regular_nms") else operation.options["max_classes_per_detection"]
+                )
+                for number in results.keys() & operation.outputs[:-1]:
+                    results[number][:, rows:] = 0
+        return {main.tensors[number].name: array for number, array in results.items()}
 
     def _edited(self, schema: Any, cuts: Mapping[int, Array]) -> tuple[bytes, list[int]]:
         """The file with our outputs and float weights, where each cut's readers get an input; and those outputs."""
@@ -93,11 +103,8 @@ class LiteRt(Oracle):
                 real = _real_weights(ours.tensors[number])
                 model.buffers.append(schema.BufferT(data=real.ravel().view(np.uint8)))
                 tensor = theirs.tensors[number]
-                tensor.type, tensor.quantization, tensor.buffer = (
-                    schema.TensorType.FLOAT32,
-                    None,
-                    len(model.buffers) - 1,
-                )
+                tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
+                tensor.buffer = len(model.buffers) - 1
         main = model.subgraphs[0]
         own = {number: len(main.tensors) + place for place, number in enumerate(cuts)}
         main.tensors += [copy.copy(main.tensors[number]) for number in cuts]

@@ -61,7 +61,7 @@ class Builtin:
         for name, value in operation.options.items():
             if name in known:
                 convert_attribute(name, value, known[name].annotation)
-            elif value != operation.defaults.get(name) and not name.startswith("_"):
+            elif value != operation.defaults.get(name) and not name.startswith("_"):  # Or a converter's own note.
                 raise ModelError(f"the option {name} is {value!r:.80}, which is not supported; convert without it")
         return {name: value for name, value in operation.options.items() if name in known}
 
@@ -100,9 +100,8 @@ def builtin(
 def resolve(operation: Operation, graph: Subgraph) -> tuple[Builtin, Mapping[str, Any]]:
     """Its operator and options, or why it is refused."""
     if operation.name not in BUILTINS:
-        way_out = (
-            "convert with TFLITE_BUILTINS only" if operation.name.startswith("Flex") else "`tilec ops` lists those"
-        )
+        is_flex = operation.name.startswith("Flex")
+        way_out = "convert with TFLITE_BUILTINS only" if is_flex else "`tilec ops` lists those"
         raise ModelError(f"it is not among the supported operators; {way_out}")
     found = BUILTINS[operation.name]
     found.check_type([graph.tensors[number] if number >= 0 else None for number in operation.inputs])

@@ -15,6 +15,8 @@ from tilec.ops.control import OPEN_LOOP_TRIPS
 from tilec.readers.tflite.file import Subgraph
 from tilec.readers.tflite.registry import Node, Runner, builtin
 
+_MAY_USE_VARIABLES = ("READ_VARIABLE", "ASSIGN_VARIABLE", "WHILE", "IF")
+
 
 @dataclass(frozen=True)
 class Handle:
@@ -110,9 +112,10 @@ class _Loop:
         while fresh:
             deciding |= fresh
             fresh = _inputs_behind(self.body, [self.body.outputs[place] for place in fresh]) - deciding
-        if any(x.name == "READ_VARIABLE" for x in self.test.operations) or not all(
-            _is_known(states[n]) for n in deciding
-        ):
+        counting = [*self.test.operations, *self.body.needed_for([self.body.outputs[place] for place in deciding])]
+        if self.runner.variables and any(x.name in _MAY_USE_VARIABLES for x in counting):
+            return None
+        if not all(_is_known(states[place]) for place in deciding):
             return None
         states, places = list(states), sorted(deciding)
         for count in range(OPEN_LOOP_TRIPS + 1):
@@ -146,7 +149,7 @@ class _Loop:
         states = _with_variables(runner, runner.variables, lambda: first)
         last = _taking_variables(runner, repeat(trips or OPEN_LOOP_TRIPS, states, step, while_first=not trips)[0])
         if not trips:
-            current().notice(f"a WHILE depends on the data, so it is planned for at most {OPEN_LOOP_TRIPS} trips")
+            current().notice(f"no counter stops a WHILE in time, so it is planned for at most {OPEN_LOOP_TRIPS} trips")
             require(~last.pop(0))
         return everything(last)
 
@@ -171,7 +174,7 @@ def _inputs_behind(graph: Subgraph, tensors: Sequence[int]) -> set[int]:
     return {place for place, number in enumerate(graph.inputs) if number in read}
 
 
-@builtin("WHILE", (), limits=f"Unless a counter stops it, more than {OPEN_LOOP_TRIPS} trips are a run-time error.")
+@builtin("WHILE", (), limits=f"More than {OPEN_LOOP_TRIPS} trips are a run-time error.")
 def while_(*initial: Any, node: Node, cond_subgraph_index: int, body_subgraph_index: int) -> tuple[Any, ...]:
     loop = _Loop(node.runner, node.runner.subgraph(cond_subgraph_index), node.runner.subgraph(body_subgraph_index))
     if {len(loop.test.inputs), len(loop.body.inputs), len(loop.body.outputs)} != {len(initial)} or len(

@@ -11,6 +11,7 @@ from tilec.ir.errors import ModelError
 from tilec.ops.detection import non_max_suppression
 from tilec.ops.padding import padded
 from tilec.ops.sorting import top_k
+from tilec.readers.tflite.file import DETECTION
 from tilec.readers.tflite.ops.levels import real
 from tilec.readers.tflite.registry import BYTES, FLOAT, Node, builtin
 
@@ -42,7 +43,7 @@ def _in_use(count: Tensor, capacity: int) -> Tensor:
 
 
 @builtin(
-    "TFLite_Detection_PostProcess",
+    DETECTION,
     FLOAT + BYTES,
     ranks=(3, 3, 2),
     layer="Detect",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import reduce
 from operator import add, ge, gt, le, lt, sub
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,19 @@ from tilec.ir.dtypes import BOOL, FLOAT32, INT16, INT32, is_float, value_range
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
 from tilec.ir.requantization import rounded_away, rounding_shift
-from tilec.readers.tflite.ops.levels import Activation, activated, by_level, centred, is_quantized, level, real, scaled
+from tilec.readers.tflite.file import Declared
+from tilec.readers.tflite.ops.fixed_point import LONG, leading_zeros
+from tilec.readers.tflite.ops.levels import (
+    Activation,
+    activated,
+    by_level,
+    centred,
+    is_quantized,
+    level,
+    real,
+    scaled,
+    split_multiplier,
+)
 from tilec.readers.tflite.registry import ANY, BYTES, FLOAT, LEVELS, WHOLE, Node, builtin
 
 Binary = Callable[[Any, Any], Any]
@@ -78,9 +90,22 @@ def multiply(a: Tensor, b: Tensor, *, node: Node, fused_activation_function: Act
     return elementwise(item, *common(a, b))
 
 
-@builtin("DIV", (*FLOAT, "int32"))
+@builtin("DIV", (*FLOAT, *LEVELS, "int32"))
 def divide(a: Tensor, b: Tensor, *, node: Node, fused_activation_function: Activation = "NONE") -> Tensor:
-    return activated(a / b, fused_activation_function, node.output)
+    if not is_quantized(a):
+        return activated(a / b, fused_activation_function, node.output)
+    first, second, output = node.input(0), node.input(1), node.output
+    significand, shift = map(int, split_multiplier(first.scale / (second.scale * output.scale)))
+
+    def item(x: Expr, y: Expr) -> Expr:
+        """Both are shifted up as far as they go, and the dividend is multiplied by the divisor's inverse."""
+        above, below = where(centred(y, second) < 0, -1, 1) * centred(x, first), maximum(abs(centred(y, second)), 1)
+        room = leading_zeros((above ^ (above >> 31)) * 2 + 1)
+        quotient = LONG.times(LONG.times(above << room, LONG.inverse(below)), significand)
+        by = room + (31 + shift) - leading_zeros(below)
+        return level(where(by > 31, 0, rounding_shift(quotient, maximum(by, 1))), output, fused_activation_function)
+
+    return elementwise(item, *common(a, b))
 
 
 @builtin("SQUARED_DIFFERENCE", (*FLOAT, "int8", "int32"))
@@ -105,16 +130,13 @@ def absolute(x: Tensor, *, node: Node) -> Tensor:
 def _declare_comparison(name: str, compare: Binary, types: tuple[str, ...]) -> None:
     @builtin(name, types)
     def lowering(a: Tensor, b: Tensor, *, node: Node) -> Tensor:
-        def item(*values: Expr) -> Expr:
-            if a.dtype.name in BYTES or (
-                a.dtype == INT16 and compare in (equal, not_equal)
-            ):  # LiteRT compares in 256ths, so values that are closer count as equal.
-                values = tuple(
-                    scaled(centred(x, node.input(n)) * 256, node.input(n).scale) for n, x in enumerate(values)
-                )
-            return cast(Expr, compare(*values))
+        # LiteRT compares levels in 256ths of their real values, but orders 16-bit ones as they are.
+        in_256ths = a.dtype.name in BYTES or (a.dtype == INT16 and compare in (equal, not_equal))
 
-        return elementwise(item, *common(a, b))
+        def key(x: Expr, source: Declared) -> Expr:
+            return scaled(centred(x, source) * 256, source.scale) if in_256ths else x
+
+        return elementwise(lambda x, y: compare(key(x, node.input(0)), key(y, node.input(1))), *common(a, b))
 
 
 for _name, _compare in {"LESS": lt, "LESS_EQUAL": le, "GREATER": gt, "GREATER_EQUAL": ge}.items():
@@ -137,14 +159,14 @@ def _declare_binary(name: str, function: Binary, types: tuple[str, ...]) -> None
 
 for _name in ("SIN", "COS", "FLOOR", "CEIL", "ROUND"):
     _declare_unary(_name, _name.title(), FLOAT)
-_declare_unary("NEG", "Neg", PLAIN)
+_declare_unary("NEG", "Neg", (*PLAIN, "int8", "int16"))  # LiteRT takes no notice of their scales.
 _declare_unary("SIGN", "Sign", (*FLOAT, "int32"))
 _declare_unary("LOGICAL_NOT", "Not", ("bool",))
 _declare_binary("MAXIMUM", maximum, NUMBERS)
 _declare_binary("MINIMUM", minimum, NUMBERS)
 _declare_binary("POW", lambda a, b: apply_standard("Pow", 13, common(a, b)), (*FLOAT, "int32"))
-_declare_binary("FLOOR_DIV", lambda a, b: a // b, (*FLOAT, "int32"))
-_declare_binary("FLOOR_MOD", lambda a, b: a % b, PLAIN)
+_declare_binary("FLOOR_DIV", lambda a, b: a // b, (*FLOAT, "int8", "int16", "int32"))
+_declare_binary("FLOOR_MOD", lambda a, b: a % b, (*PLAIN, "int8", "int16"))
 _declare_binary("ATAN2", atan2, FLOAT)
 _declare_binary("LOGICAL_AND", lambda a, b: a & b, ("bool",))
 _declare_binary("LOGICAL_OR", lambda a, b: a | b, ("bool",))

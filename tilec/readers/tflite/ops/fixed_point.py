@@ -72,6 +72,10 @@ class Word:
     def one_over_one_plus(self, a: Expr) -> Expr:
         return self.raised(self._two_over_one_plus(a), 1)
 
+    def inverse(self, x: Expr) -> Expr:
+        """Of a positive `x` that is shifted to lie from 1 to 2."""
+        return self.one_over_one_plus((x << leading_zeros(x)) & self.one)
+
     def logistic(self, x: Expr, whole: int) -> Expr:
         positive = self.one_over_one_plus(self.exp(-abs(x), whole))
         return where(equal(x, 0), self.number(1 / 2), where(x > 0, positive, self.one - positive))

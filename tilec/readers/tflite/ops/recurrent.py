@@ -75,12 +75,9 @@ def svdf(
     source, features, times, kept, output = node.input(0), node.input(1), node.input(2), node.input(4), node.output
     if is_quantized(x):
         sums = dense_sums(x, source.zero_point, feature_weights, 0, None)
-        newest, time_weights = (
-            _rescaled(sums, source.scale * features.scale / kept.scale, INT16),
-            time_weights.cast(INT16),
-        )
+        newest = _rescaled(sums, source.scale * features.scale / kept.scale, INT16)
     else:
-        newest, time_weights = _dense(x, real(feature_weights, features)), real(time_weights, times).cast(FLOAT32)
+        newest, time_weights = _dense(x, real(feature_weights, features)), real(time_weights, times)
     if state.dtype != newest.dtype:
         raise ModelError(f"its state has the type {state.dtype}; make it {newest.dtype}")
     history = concatenate([state.reshape((batch, filters, memory)).slice(2, 1, memory), newest.unsqueeze(2)], 2)

@@ -62,7 +62,7 @@ def softmax(x: Tensor, *, node: Node, beta: float) -> Tensor:
     low, high = value_range(dtype)
     weights = looked_up(_gaps(x).cast(UINT8), _exponentials(_gain(node, beta)))
     sums = _sums(weights)
-    inverse = elementwise(lambda total: LONG.one_over_one_plus((total << leading_zeros(total)) & LONG.one), sums)
+    inverse = elementwise(LONG.inverse, sums)
     shift = elementwise(lambda total: minimum(_SUM_BITS + 30 - 8 * dtype.itemsize - leading_zeros(total), 31), sums)
 
     def item(weight: Expr, factor: Expr, by: Expr) -> Expr:
