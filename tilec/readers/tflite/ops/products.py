@@ -194,7 +194,7 @@ def transpose_conv(
     reached = [(n - 1) * window.stride + window.size - window.pad for n, window in zip(x.shape[1:3], forward)]
     pads = [*(window.pad for window in forward), *(max(end - n, 0) for end, n in zip(reached, extents))]
     extra = [max(n - end, 0) for end, n in zip(reached, extents)]
-    data = x.move_axis(-1, 1).laid_out(channels_last(4))
+    data = channels_first(x).laid_out(channels_last(4))
     if not is_quantized(x):
         inputs = [data, real(w, node.input(1)).transpose((3, 0, 1, 2)), bias]
         y = apply_standard("ConvTranspose", 13, inputs, {"strides": strides, "pads": pads, "output_padding": extra})

@@ -16,4 +16,4 @@ def auto_pad(padding: Padding) -> AutoPad:
 def channels_first(x: Tensor) -> Tensor:
     if isinstance(x, Padded):  # So that a window can still absorb the border.
         return Padded(x.inner.move_axis(-1, 1), [x.margins[0], x.margins[-1], *x.margins[1:-1]], x.fill)
-    return x.move_axis(-1, 1)
+    return x.stored().move_axis(-1, 1)  # Stored first, so that its loops are named by the file's axes.
