@@ -49,7 +49,7 @@ class Costs:
     dma_cycles: Array
     early_bytes: Array  # The constants' tiles, which the previous group could prefetch ...
     early_cycles: Array  # ... and the wait that this would save.
-    idle_cycles: Array  # How long the DMA is free during the last tile.
+    idle_cycles: Array  # How long the DMA is free at the end: during the last tile, and a lone tile's start.
 
     def pick(self, candidate: int) -> "Cost":
         return Cost(*(round(float(getattr(self, field.name)[candidate])) for field in fields(self)))
@@ -211,7 +211,8 @@ class Scorer:
             middle = compute + np.maximum(steady, issue)
         ends = edge[True] + edge[False] + latency * ((edge[True] > 0) * 1 + (edge[False] > 0))
         cycles = self._start_cycles + ends + middle
-        return Costs(l1_bytes, zeros, traffic, cycles, compute, ends + steady, early_bytes, early_cycles, per_tile)
+        idle = per_tile + (tiles == 1) * (self._start_cycles + latency * (edge[True] > 0))
+        return Costs(l1_bytes, zeros, traffic, cycles, compute, ends + steady, early_bytes, early_cycles, idle)
 
     def _overlapped(self, work: Sequence[Array], issue: Array) -> Array:
         """What is saved as the cores prepare the next tile, and finish the last, while the accelerator runs."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 from tilec.ir.dtypes import UINT8
 from tilec.ir.engine import Chain
 from tilec.ir.graph import Nest, Node, Repeat
-from tilec.ir.memories import PATHS, Channel, Memory
+from tilec.ir.memories import PATHS, PREFETCHES, Channel, Memory
 from tilec.ir.schedule import (
     Await,
     Barrier,
@@ -147,15 +147,20 @@ class _StageWriter:
         if steps:
             steps += [Wait(Channel.L3_IN), *(s for s in self._next_l2_tiles(0, self._moves) if isinstance(s, Move))]
         early = {move.near for move in self.prefetched}
-        steps += [move for move in self._starts(Channel.TILES, True, 0) if move.near not in early]
-        return steps + [Wait(Channel.PREFETCH)] * bool(early)
+        return steps + [move for move in self._starts(Channel.TILES, True, 0) if move.near not in early]
 
     def stage(self, following: "_StageWriter | None") -> Stage:
         tiles, ahead = self._loops.tiles, following.prefetched if following else []
-        prefetch = [replace(move, channel=Channel.PREFETCH, trigger=self._last, for_next_stage=True) for move in ahead]
-        is_urgent = following is not None and 2 * following.option.cost.early_cycles > self.option.cost.idle_cycles
+        own, channel = PREFETCHES[self._number % 2], PREFETCHES[(self._number + 1) % 2]
+        prefetch = [replace(move, channel=channel, trigger=self._last, for_next_stage=True) for move in ahead]
+        first, top = self._first_loads(), list[Step]()
+        if following and 2 * following.option.cost.early_cycles > self.option.cost.idle_cycles:
+            # Where the DMA sets the pace, it gets its next commands before it has finished the last.
+            (first if tiles == 1 else top).extend(prefetch)
+            prefetch = []
+        first += [Wait(own)] * bool(self.prefetched)
         if tiles == 1 or not self.option.tiling.style.double:
-            prologue, body, epilogue = self._with_one_buffer(prefetch, is_urgent)
+            prologue, body, epilogue = self._with_one_buffer(prefetch)
         elif self.option.group.leading:
             prologue, body, epilogue = self._with_accelerator_ahead(prefetch)
         else:
@@ -163,16 +168,16 @@ class _StageWriter:
         epilogue.append(_WAIT)
         if flushes := self._starts(Channel.L3_OUT, False, 0):
             epilogue += [*flushes, Wait(Channel.L3_OUT)]
-        return with_batches(Stage(tiles, (*self._first_loads(), *prologue), (_WAIT, Barrier(), *body), tuple(epilogue)))
+        return with_batches(Stage(tiles, (*first, *prologue), (*top, _WAIT, Barrier(), *body), tuple(epilogue)))
 
     @property
     def _last(self) -> Trigger:
         return Trigger(0, self._loops.tiles, self._loops.tiles - 1)
 
-    def _with_one_buffer(self, prefetch: Sequence[Step], is_urgent: bool) -> _Parts:
-        """A prefetch that is not urgent is issued while an accelerator runs."""
+    def _with_one_buffer(self, prefetch: Sequence[Step]) -> _Parts:
+        """The prefetch is issued while an accelerator runs, or else before the cores start."""
         work = _in_turn(list(self._calls()))
-        spot = next((place for place, step in enumerate(work) if isinstance(step, Await) and not is_urgent), 0)
+        spot = next((place for place, step in enumerate(work) if isinstance(step, Await)), 0)
         work[spot:spot] = prefetch
         stores = self._starts(Channel.TILES, False, 0)
         return [], [*self._flush_l2_tiles(-1), *work, Barrier(), *stores, *self._loads(1, self._moves)], []
@@ -186,14 +191,18 @@ class _StageWriter:
         calls, count = list(self._calls()), self.option.group.leading
         *starting, job_done = _in_turn(calls[:count])
         assert isinstance(job_done, Await)
-        prologue = [_WAIT, Barrier(), *starting, *self._loads(1, self._leading_moves)]
-        body: list[Step] = [replace(step, trigger=replace(step.trigger, shift=1)) for step in starting]
-        body += [replace(job_done, trigger=Trigger(1), but_latest=True), replace(job_done, trigger=self._last)]
+        prologue = [_WAIT, Barrier(), *self._loads(1, self._leading_moves), *starting]
+        starts: list[Step] = [replace(step, trigger=replace(step.trigger, shift=1)) for step in starting]
         other_moves = [move for move in self._moves if move not in self._leading_moves]
-        loads = [*self._loads(1, other_moves), *self._loads(2, self._leading_moves), *prefetch]
+        loads = [*self._loads(1, other_moves), *self._loads(2, self._leading_moves)]
+        if self.option.cost.dma_cycles > self.option.cost.compute_cycles:  # Then the DMA gets its next work first.
+            body, loads = [job_done, *loads, *starts], []
+        else:
+            waits = replace(job_done, trigger=Trigger(1), but_latest=True), replace(job_done, trigger=self._last)
+            body = [*starts, *waits]
         if count == len(calls):
-            return prologue, [*body, *self._stores(0), *loads], []
-        body += [Barrier(), *self._stores(-1), *loads, *_in_turn(calls[count:])]
+            return prologue, [*body, *self._stores(0), *loads, *prefetch], []
+        body += [Barrier(), *self._stores(-1), *loads, *prefetch, *_in_turn(calls[count:])]
         return prologue, body, [_WAIT, Barrier(), *self._stores(0)]
 
 

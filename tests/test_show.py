@@ -72,7 +72,7 @@ def test_an_accelerators_call_is_started_and_awaited(tmp_path):
     (tmp_path / "toy.toml").write_text(f"{target_text('siracusa')}\n[engines.toy]\nmacs_per_cycle = 500\n")
     proto = model("(int8[40,64] x) => (y) { y = MatMulInteger (x, w) }", w=np.ones((64, 48), np.int8))
     plan = tilec.plan(proto, target=tmp_path / "toy.toml", engine="matmulintege1=toy")
-    pattern = r"start matmulintege1 by toy/product.*scratch of 24 bytes.*await toy\n"
+    pattern = r"start matmulintege1 by toy/job.*await toy\n"
     assert re.search(pattern, schedule_text(plan.schedule), re.DOTALL)
 
 

@@ -26,6 +26,10 @@ class Channel(IntEnum):
     PREFETCH = 1
     L3_IN = 2
     L3_OUT = 3
+    ODD_PREFETCH = 4  # For every other stage, so that one prefetch can queue behind another.
+
+
+PREFETCHES = (Channel.PREFETCH, Channel.ODD_PREFETCH)
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Path:
     batched: bool  # Whether a command joins the channel that was begun last, instead of naming its own.
 
 
-_DMA = Path(Memory.L1, "dma", Channel.TILES, Channel.TILES, frozenset({Channel.TILES, Channel.PREFETCH}), batched=True)
+_DMA = Path(Memory.L1, "dma", Channel.TILES, Channel.TILES, frozenset({Channel.TILES, *PREFETCHES}), batched=True)
 _L3_DMA = Path(
     Memory.L2, "l3_dma", Channel.L3_IN, Channel.L3_OUT, frozenset({Channel.L3_IN, Channel.L3_OUT}), batched=False
 )

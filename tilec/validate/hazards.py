@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilec.ir.dtypes import Array
-from tilec.ir.memories import Channel
+from tilec.ir.memories import PREFETCHES
 from tilec.ir.schedule import Call, Tile
 from tilec.validate.events import NEVER, Accesses, Trace
 from tilec.validate.faults import require
@@ -43,7 +43,7 @@ def check_hazards(trace: Trace) -> None:
     for tile, listed in trace.accesses.items():
         name = f"a tile of {tile.buffer.name!r}"
         for accesses in listed:
-            deadline = NEVER if accesses.actor == Channel.PREFETCH else trace.stages[accesses.stage].stop
+            deadline = NEVER if accesses.actor in PREFETCHES else trace.stages[accesses.stage].stop
             missing = "barrier" if accesses.actor is None else "wait"
             require(int(accesses.over_for_dma[-1]) < deadline, f"the {missing} after {name} is missing")
         if tile.strides is not None:
