@@ -197,10 +197,10 @@ def plan_seed(seed, target, networks=NETWORKS, with_l3=True):
             budgets[error.memory] = error.needed_bytes * 5 // 4
 
 
-def check_seed(seed, target, folder, platform, *options, networks=NETWORKS):
+def check_networks(seed, folder, target, platform, networks=NETWORKS):
     """The firmware must equal the host, and the host the untiled evaluator. Gives the plan."""
     plan, inputs = plan_seed(seed, target, networks, with_l3=(target, platform) != ("gap9", "gvsoc"))
     outputs = run_plan(plan, inputs)
     np.testing.assert_equal(outputs, evaluate(plan.graph, inputs))
-    check_plan_as_c(plan, outputs, folder, 0, platform, *options)
+    check_plan_as_c(plan, outputs, folder, 0, platform, "CFLAGS=-DRUNS=1")
     return plan

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import tilec
-from harness.quantised_layers import check_seed
+from harness.quantised_layers import check_networks
 from harness.random_models import oracle
 from harness.runs import check_plan_as_c, make_run, run_plan
 from tests.command import refusal, tilec_command
@@ -79,7 +79,7 @@ def test_each_mapping_gives_the_integers_of_the_file(platform, target, tmp_path)
 @pytest.mark.parametrize(("platform", "target"), [(x, target) for x in ("host", "gvsoc") for target in TARGETS])
 def test_random_networks_equal_the_host(platform, target, seed, tmp_path):
     require_platform(platform, target)
-    plan = check_seed(seed + 3 * TARGETS.index(target), target, tmp_path, platform, "CFLAGS=-DRUNS=1", networks=4)
+    plan = check_networks(seed + 3 * TARGETS.index(target), tmp_path, target, platform, networks=4)
     assert ACCELERATORS[target] in {layer.engine for layer in convolutions_of(plan)}
 
 

@@ -314,7 +314,11 @@ def test_the_last_tile_is_stored_somewhere_else(plan):
 
 def test_a_prefetch_two_stages_early():
     schedule = plan_of("prefetch").schedule
-    load = next(step for step in schedule.body[1].prologue + schedule.body[1].body if isinstance(step, Move) and step.for_next_stage)
+    load = next(
+        step
+        for step in schedule.body[1].prologue + schedule.body[1].body
+        if isinstance(step, Move) and step.for_next_stage
+    )
     broken = without_part(schedule, load)
     refused(with_part(broken, broken.body[0], body=(load, *broken.body[0].body)), "serves no operand")
 

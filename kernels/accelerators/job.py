@@ -30,6 +30,7 @@ _NORMALISES, _STRIDE_2, _ALWAYS, _ADDS_BIASES = 1 << 4, 1 << 8, 1 << 15, 1 << 25
 _FROM_WEIGHT_MEMORY, _PREFETCHES = 1 << 9, 1 << 10
 _WIDE_OUTPUT, _SIGNED_OUTPUT, _HAS_SHIFTS, _SIGNED_INPUT = 2 << 21, 1 << 23, 1 << 24, 1 << 26
 _SCALE_WIDTH, _SHIFT = 12, 16
+_COLD_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,8 @@ class Job(ChipMethod):
         return np.asarray(np.maximum(everything - 2 * one, timing.start_cycles))
 
     def start_cycles(self) -> float:
-        """The call and its driver are seldom in the instruction cache."""
-        return 2 * self._timing.start_cycles
+        """The call is never in the instruction cache, though the driver mostly is."""
+        return _COLD_SHARE * self._timing.start_cycles
 
     def peak_rate(self) -> float:
         outputs, inputs = self._hardware.groups(self._mapping.mode)

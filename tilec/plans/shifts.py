@@ -91,6 +91,8 @@ def _best_shifts(rule: Scaling, parameters: Sequence[Array], low: Array, high: A
     fits = (scale <= _MAX_SCALE) & (low * scale + offset >= -(2**31)) & (high * scale + offset < 2**31)
     error = np.where(fits, error, np.inf)
     best = error.argmin(-1, keepdims=True)
+    if (multiplier == multiplier.flat[0]).all():  # One scale and shift then serve all channels, and need no tables.
+        best[...] = error.reshape(-1, len(_SHIFTS)).max(0).argmin()
     if (np.take_along_axis(error, best, -1)[..., 0] + rule.error(*parameters) > _MOST_ERROR).any():
         return None
     return [np.take_along_axis(x, best, -1)[..., 0].astype(INT64) for x in (scale, offset)] + [best[..., 0]]
