@@ -1,20 +1,17 @@
 """Cycles on GVSoC beside the peers', and how well the planner predicts them. Every run's outputs are checked.
 
-    python -m bench.firmware [--target siracusa|gap9] [--predictions]
+    python -m bench.firmware [--target siracusa|gap9] [--predictions | --large]
 
 It reads ../shared, needs GVSoC, and stores its figures for `bench.results`.
 """
 
 import argparse
-from math import prod
 
 import tilec
 from bench.record import record
 from bench.simulator import SIMULATORS, require_simulator, simulate
 from harness.cases import cases
 from tilec.ir.errors import FitError
-from tilec.ir.graph import layers
-from tilec.kernels.contraction import contraction
 
 # Each model as Deeploy ships it, and the same network as a QDQ file.
 MODELS = {
@@ -23,18 +20,26 @@ MODELS = {
     "VisualWakeWords": "mlperf-vww-int8",
     "AnomalyDetection": "mlperf-ad-int8",
 }
-# Their cycles for each of MODELS. The results page says how each is known.
+# The row of ours that is most like theirs, and their cycles for each of MODELS. The results page says how each is known.
 PEERS = {
-    "GreenWaves' tools, GAP9 with NE16": (176_000, 228_000, 416_000, 65_000),
-    "Deeploy's pull request 183, GAP9 with NE16": (None, None, 518_848, None),
-    "Deeploy bf64cfa, Siracusa's cores": (743_432, 1_429_113, 2_950_445, 70_019),
+    "gap9": {
+        "GreenWaves' tools, with NE16": ("QDQ, `--requantize shift`", (176_000, 228_000, 416_000, 65_000)),
+        "Deeploy's pull request 183, with NE16": ("As Deeploy ships it", (None, None, 518_848, None)),
+    },
+    "siracusa": {
+        "Deeploy bf64cfa, on the cores": (
+            "As Deeploy ships it, `--engine cluster`",
+            (743_432, 1_429_113, 2_950_445, 70_019),
+        ),
+    },
 }
+LARGE = ("torch-mbv2-224-int8", "yolo-int8", "vit-block-int8")
 MOST_SIMULATED_CYCLES = 30_000_000  # As predicted. GVSoC takes over a minute for more.
 TOLERANCE = 0.15
 
 
-def planned(case, target, l1, engine="cluster"):
-    return tilec.plan(case.model, inputs=case.inputs, input_type=case.input_types, target=target, l1=l1, engine=engine)
+def planned(case, target, **flags):
+    return tilec.plan(case.model, inputs=case.inputs, input_type=case.input_types, target=target, **flags)
 
 
 def record_on(target, table, columns, rows):
@@ -43,33 +48,45 @@ def record_on(target, table, columns, rows):
     record("firmware", name, columns, rows, hardware=SIMULATORS[target])
 
 
-def macs(plan):
-    return sum(prod(loop.extent for loop in layer.loops) for layer in layers(plan.graph.nodes) if contraction(layer))
-
-
-def own_cycles(case, target):
-    """The cycles, and those as a cell with the multiply-accumulates per cycle."""
-    plan = planned(case, target, 64000)
-    cycles = simulate(plan, case.outputs, case.atol)["cycles"]
-    return cycles, f"{cycles:,} ({macs(plan) / cycles:.1f})"
+def own_cycles(case, target, **flags):
+    """The cycles, and those as a cell with the prediction's error. With shifts, the outputs must equal the host's."""
+    plan = planned(case, target, **flags)
+    expected = (None, 0) if flags.get("requantize") == "shift" else (case.outputs, case.atol)
+    cycles = simulate(plan, *expected)["cycles"]
+    return cycles, f"{cycles:,} ({plan.summary()['cycles'] / cycles - 1:+.0%})"
 
 
 def record_cycles(known, target):
-    ours, cells = zip(*(own_cycles(known[f"Models-MLPerf-{model}"], target) for model in MODELS))
-    qdq_cells = [own_cycles(known[name], target)[1] for name in MODELS.values()]
-    own_rows = [["As Deeploy ships it", *cells], ["As a QDQ file", *qdq_cells]]
-    record_on(target, "cycles", ["Cycles (MAC/cycle)", *MODELS], own_rows)
+    shipped, qdq = [known[f"Models-MLPerf-{model}"] for model in MODELS], [known[name] for name in MODELS.values()]
+    ways = {
+        "As Deeploy ships it": (shipped, {}),
+        "QDQ, `--requantize shift`": (qdq, {"requantize": "shift"}),
+        "QDQ": (qdq, {}),
+        "As Deeploy ships it, `--engine cluster`": (shipped, {"engine": "cluster"}),
+        "QDQ, `--engine cluster`": (qdq, {"engine": "cluster"}),
+    }
+    found = {way: [own_cycles(case, target, **flags) for case in files] for way, (files, flags) in ways.items()}
+    rows = [[way, *(cell for _, cell in cells)] for way, cells in found.items()]
+    record_on(target, "cycles", ["Cycles (the prediction's error)", *MODELS], rows)
     peer_rows = [
-        [peer, *(f"{theirs:,} ({own / theirs:.2f})" if theirs else "-" for own, theirs in zip(ours, figures))]
-        for peer, figures in PEERS.items()
+        [
+            peer,
+            *(f"{theirs:,} ({own / theirs:.2f})" if theirs else "-" for (own, _), theirs in zip(found[way], figures)),
+        ]
+        for peer, (way, figures) in PEERS[target].items()
     ]
     record_on(target, "peers", ["Their cycles (tilec's over theirs)", *MODELS], peer_rows)
+
+
+def record_large(known):
+    cells = [own_cycles(known[name], "siracusa", requantize="shift")[1] for name in LARGE]
+    record_on("siracusa", "large", ["Cycles (the prediction's error)", *LARGE], [["`--requantize shift`", *cells]])
 
 
 def prediction(case, target, l1="64k", engine="cluster"):
     """The cells of the case's row, and the prediction's relative error if it was simulated."""
     try:
-        plan = planned(case, target, l1, engine)
+        plan = planned(case, target, l1=l1, engine=engine)
     except FitError as error:
         return ["-", f"does not fit {error.memory.upper()}", "-"], None
     predicted = plan.summary()["cycles"]
@@ -97,12 +114,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--target", choices=SIMULATORS, default="siracusa")
     parser.add_argument("--predictions", action="store_true", help="instead, the prediction's error on every model")
-    arguments, known = parser.parse_args(), cases("pulp") | cases("models")
+    parser.add_argument("--large", action="store_true", help="instead, three larger models on Siracusa")
+    arguments, known = parser.parse_args(), cases("pulp") | cases("models") | cases("workloads")
     if not known:
         parser.error("../shared/cases is absent")
     require_simulator(parser, arguments.target)
     if arguments.predictions:
         record_predictions(arguments.target)
+    elif arguments.large:
+        record_large(known)
     else:
         record_cycles(known, arguments.target)
 
