@@ -20,7 +20,7 @@ MODELS = {
     "VisualWakeWords": "mlperf-vww-int8",
     "AnomalyDetection": "mlperf-ad-int8",
 }
-# The row of ours that is most like theirs, and their cycles for each of MODELS. The results page says how each is known.
+# The row of ours that is most like theirs, and their cycles for MODELS. The results page says how each is known.
 PEERS = {
     "gap9": {
         "GreenWaves' tools, with NE16": ("QDQ, `--requantize shift`", (176_000, 228_000, 416_000, 65_000)),

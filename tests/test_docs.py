@@ -38,9 +38,22 @@ def exported_classifier():
     return model(text, w1=(16, 3, 3, 3), w2=(32, 16, 3, 3), w3=(10, 32))
 
 
+def converted_classifier():
+    """What the tutorial says of its .tflite file."""
+    from tests.tflite_nets import Kind, Net
+
+    net = Net()
+    image = net.input(Kind("int8", 1 / 255, -128), 1, 32, 32, 3)
+    net.graph.tensors[image.number].name = "image"
+    weights, bias = net.constant(Kind("int8", 0.01), 8, 3, 3, 3), net.constant(Kind("int32", 0.01 / 255), 8)
+    net.op("CONV_2D", [image, weights, bias], Kind("int8", 0.05), "Conv2D", stride_h=1, stride_w=1)
+    return net.content()
+
+
 def follow_tutorial(steps):
     """All but its first step, which needs PyTorch."""
     onnx.save(exported_classifier(), "model.onnx")
+    Path("model.tflite").write_bytes(converted_classifier())
     for language, code in steps:
         if language == "python":
             exec(code, {})
@@ -49,8 +62,7 @@ def follow_tutorial(steps):
             if program == "tilec":
                 assert tilec_command(*arguments).status == 0, arguments
             else:
-                printed = subprocess.check_output([program, *arguments], text=True)
-    assert "PASS" in printed
+                assert "PASS" in subprocess.check_output([program, *arguments], text=True)
 
 
 def test_the_tutorial_runs(tmp_path, monkeypatch):

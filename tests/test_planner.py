@@ -102,7 +102,7 @@ PRUNING_LOSSES = {"cycles": (0.03, 0.30), "traffic": (0.015, 0.14)}
 @pytest.mark.parametrize("name", LARGER_LAYERS)
 def test_pruning_loses_no_more_to_brute_force_than_the_docs_say(name):
     def planned(l1, objective):
-        plan = tilec.plan(LARGER_LAYERS[name](), l1=l1, objective=objective, no_fuse=True)
+        plan = tilec.plan(LARGER_LAYERS[name](), l1=l1, objective=objective, no_fuse=True, engine="cluster")
         (option,) = [option for option in plan.planned.choice.options if option.group.loops[-1].reduces]
         return option, plan.schedule.target
 

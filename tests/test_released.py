@@ -98,7 +98,7 @@ def test_a_target_opens():
 
 
 def test_a_sweep_resumes_with_engine_cluster():
-    stored = [row | {"engine": "cluster"} for row in csv_rows("sweep.csv")]
+    stored = [row | {"engine": "cluster", "requantize": "exact"} for row in csv_rows("sweep.csv")]
     resumed = tilec_command(*SWEEP, "--engine", "cluster", "--csv", "sweep.csv", "--json")
     assert "6 rows are taken" in resumed.err
     assert [row["key"] for row in resumed.json["rows"]] == [row["key"] for row in stored[:6]]
@@ -107,7 +107,7 @@ def test_a_sweep_resumes_with_engine_cluster():
 
 
 def test_a_sweeps_rows_are_kept_but_never_taken_for_auto():
-    stored = [row | {"engine": "cluster"} for row in csv_rows("sweep.csv")]
+    stored = [row | {"engine": "cluster", "requantize": "exact"} for row in csv_rows("sweep.csv")]
     fresh = tilec_command(*SWEEP, "--csv", "sweep.csv")
     assert fresh.status == 0 and "taken" not in fresh.err
     rows = csv_rows("sweep.csv")

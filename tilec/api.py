@@ -23,7 +23,9 @@ from tilec.planner.planning import Planned, plan_graph
 from tilec.plans.carry import with_carries
 from tilec.plans.figures import StageFigures, stage_figures, totals
 from tilec.plans.flags import PlanningFlags, Request, read_flags
+from tilec.plans.pixels import shape_for_frame, with_pixels
 from tilec.plans.plan_file import read_plan_file, write_plan_file
+from tilec.plans.quantized_io import with_quantized_io
 from tilec.plans.samples import random_inputs
 from tilec.plans.shifts import with_shifts
 from tilec.plans.what_if import shifted_cycles
@@ -65,6 +67,7 @@ def load_plan(path: str | PathLike[str], *, inputs: Any = None, progress: Progre
 
 
 def model_graph(model: Model, request: Request, samples: Mapping[str, Any]) -> Graph:
+    """`samples` are inputs as the model declares them."""
     try:
         graph = model.graph(InputSettings(samples, request.dims, request.shapes, request.types))
     except ModelError as error:
@@ -72,12 +75,17 @@ def model_graph(model: Model, request: Request, samples: Mapping[str, Any]) -> G
     # Copied, so that the plan notices if the caller later changes them in place.
     static = {name: np.array(x) if isinstance(x, np.ndarray) else x for name, x in graph.static_inputs.items()}
     graph = with_carries(replace(graph, static_inputs=static), request.carries)
+    graph = with_pixels(graph, request.pixels)
+    graph = with_quantized_io(graph) if request.quantized_io else graph
     return with_shifts(graph) if request.requantize == "shift" else graph
 
 
 def _planned(model: Model, request: Request, samples: Mapping[str, Any], progress: Progress) -> Plan:
     progress(f"reading {model.label}")
-    graph = model_graph(model, request, samples)
+    frames = {name: np.shape(samples[name]) for name in request.pixels if name in samples and name in model.inputs}
+    shapes = {name: x for name, frame in frames.items() if (x := shape_for_frame(model.inputs[name].shape, frame))}
+    others = {name: x for name, x in samples.items() if name not in frames}
+    graph = model_graph(model, replace(request, shapes=shapes | request.shapes), others)
     try:
         planned = plan_graph(graph, replace(request.settings, progress=progress))
     except FitError as error:

@@ -142,14 +142,8 @@ class Job(ChipMethod):
         return _COLD_SHARE * self._timing.start_cycles
 
     def peak_rate(self) -> float:
-        outputs, inputs = self._hardware.groups(self._mapping.mode)
-        return (
-            self._hardware.block**2
-            * inputs
-            * (WINDOW**2 if self._mapping.mode != Mode.POINTWISE else 1)
-            * outputs
-            / outputs
-        )
+        _, inputs = self._hardware.groups(self._mapping.mode)
+        return self._hardware.block**2 * inputs * (1 if self._mapping.mode == Mode.POINTWISE else WINDOW**2)
 
     def code(self, call: Call) -> Invocation[CFunction]:
         site, mapping = Site(call, INT32), self._mapping

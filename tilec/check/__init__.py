@@ -14,6 +14,7 @@ from tilec.ir.dtypes import FLOAT32, DType, float_info, is_float
 from tilec.ir.errors import FitError, ModelError
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import layers
+from tilec.ir.ports import decoded, with_declared_ports
 from tilec.planner.planning import plan_graph
 from tilec.readers.model import NoOracleError
 
@@ -40,29 +41,31 @@ def compare(got: Any, expected: Any) -> tuple[float, bool]:
 
 class _Check:
     def __init__(self, plan: Plan, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
-        self._plan, self._inputs, self._outputs = plan, inputs, outputs
+        self._plan, self._inputs = plan, inputs
+        self._declared_inputs, self._outputs = decoded(plan.graph, plan.graph.inputs, inputs), self._decoded(outputs)
         self._oracle, self._precision = plan.model.oracle(), _precision(plan)
         self._quantized = bool(self._oracle.quantized) or self._oracle.has_hidden_quantizers
 
     def verdict(self) -> Verdict:
         try:
-            expected = self._oracle.ask(self._plan.graph, self._inputs)
+            expected = self._oracle.ask(with_declared_ports(self._plan.graph), self._declared_inputs)
             return self._at_quantizers(expected) if self._quantized else self._at_outputs(expected)
         except NoOracleError as reason:
             return self._by_evaluator(f"the untiled NumPy evaluator ({reason})")
 
     def _at_quantizers(self, expected: Mapping[str, Any]) -> Verdict:
-        probed = probe(self._plan, self._oracle, self._inputs, self._precision)
+        probed = probe(self._plan, self._oracle, self._declared_inputs, self._precision)
         culprit = self._wrong_stage()
         if not culprit and probed.first_wrong:
             culprit = self._wrong_tensor() or layer_of(self._plan, self._oracle, probed.first_wrong)
         if not culprit and self._wrong_output(probed.outputs):
             # Either a float sum has tipped a tie, or the probes have changed how the model is lowered.
-            culprit = self._wrong_output(probed.outputs, got=evaluate(self._plan.graph, self._inputs))
+            culprit = self._wrong_output(probed.outputs, got=self._evaluated())
         return Verdict(self._oracle.name, not culprit, self._largest_error(expected), culprit, probed.largest_steps)
 
     def _at_outputs(self, expected: Mapping[str, Any]) -> Verdict:
-        culprit = self._wrong_output(self._plan.execute(self._inputs, strict=True).outputs) and self._wrong_stage()
+        delayed = self._decoded(self._plan.execute(self._inputs, strict=True).outputs)
+        culprit = self._wrong_output(delayed) and self._wrong_stage()
         if not culprit and self._wrong_output(expected):
             # Where only the oracle's own error can excuse an output, every inner tensor has to agree too.
             beyond_excuse = self._wrong_output(expected, slack=function_error(self._plan.graph))
@@ -70,9 +73,15 @@ class _Check:
         return Verdict(self._oracle.name, not culprit, self._largest_error(expected), culprit)
 
     def _by_evaluator(self, oracle: str) -> Verdict:
-        expected = evaluate(self._plan.graph, self._inputs)
+        expected = self._evaluated()
         culprit = self._wrong_stage() or (None if self._quantized else self._wrong_output(expected))
         return Verdict(oracle, not culprit, self._largest_error(expected), culprit)
+
+    def _decoded(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
+        return decoded(self._plan.graph, self._plan.graph.outputs, outputs)
+
+    def _evaluated(self) -> dict[str, Any]:
+        return self._decoded(evaluate(self._plan.graph, self._inputs))
 
     def _differences(self, got: Mapping[str, Any], expected: Mapping[str, Any], slack: float) -> dict[str, Difference]:
         def allowed(value: Any) -> float:
@@ -93,7 +102,7 @@ class _Check:
         plan = self._plan
         followed = follow_stages(plan.schedule, plan.executor, self._inputs, self._precision)
         if (stage := followed.first_wrong) is None:
-            return self._wrong_output(followed.outputs)
+            return self._wrong_output(self._decoded(followed.outputs))
         calls = stage.last_calls
         if len(calls) > 1:  # What fused layers hand on is never stored, so they are tried apart.
             with suppress(FitError):
@@ -106,7 +115,7 @@ class _Check:
     def _wrong_tensor(self) -> str | None:
         inner = float_results(self._plan, self._oracle)
         with suppress(ModelError, NoOracleError):  # Not every inner value can be an output.
-            if name := probe(self._plan, self._oracle, self._inputs, self._precision, inner).first_wrong:
+            if name := probe(self._plan, self._oracle, self._declared_inputs, self._precision, inner).first_wrong:
                 return layer_of(self._plan, self._oracle, name)
         return None
 

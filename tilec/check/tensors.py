@@ -1,7 +1,7 @@
 """Does the evaluator read the file as the oracle does? Compares inner tensors, on the same integers."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,11 @@ class Probed:
 def probe(
     plan: Plan, oracle: Oracle, inputs: Mapping[str, Any], precision: DType, inner: Collection[str] = ()
 ) -> Probed:
-    """Compares the outputs, what each quantiser gives, and the tensors `inner`."""
+    """Compares the outputs, what each quantiser gives, and the tensors `inner`. All are as the model declares them."""
     quantized = {name: max(steps, plan.request.requantize == "shift") for name, steps in oracle.quantized.items()}
     opened = oracle.model.with_outputs([*quantized, *inner])
-    graph = model_graph(opened, plan.request, {**plan.graph.static_inputs, **inputs})
+    request = replace(plan.request, pixels={}, quantized_io=False)
+    graph = model_graph(opened, request, {**plan.graph.static_inputs, **inputs})
     ours = evaluate(graph, inputs)
     theirs = opened.oracle().ask(graph, inputs, {name: ours[name] for name in quantized})
     floor, hidden = function_error(plan.graph), oracle.has_hidden_quantizers

@@ -29,6 +29,8 @@ _PLANNING_FLAGS: dict[str, tuple[Any, str, str]] = {
     "dim": (list[str], "NAME=N", "Fix an open dimension. Repeatable."),
     "shape": (list[str], "INPUT=1x3x96x96", "Fix an input's shape. Repeatable."),
     "input_type": (list[str], "INPUT=int8", "The input holds integers though the file says float. Repeatable."),
+    "pixels": (list[str], "INPUT=MEAN/STD", "The input becomes a camera's bytes, channels last. Repeatable."),
+    "quantized_io": (bool, "", "Take and give the integers of a quantised model, not floats."),
     "carry": (list[str], "OUTPUT=INPUT", "In firmware, the output becomes that input of the next run. Repeatable."),
 }
 

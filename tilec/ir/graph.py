@@ -12,7 +12,7 @@ Footprints, halos, DMA and both kernels follow from the accesses.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -296,6 +296,14 @@ class Variable:
     first: Array
 
 
+@dataclass(frozen=True)
+class Recoding:
+    """How a port stands for the one that the model declares, in another type or order."""
+
+    declared: Port
+    decode: Callable[[Array], Array]
+
+
 # What an ONNX name stands for: a tensor, a sequence, an empty optional, or a host-only value such as text.
 Ports: TypeAlias = "Port | list[Ports] | Array | dict[Any, Any] | None"
 
@@ -317,6 +325,7 @@ class Graph:
     states: tuple[Buffer, ...] = ()  # Inputs that a run overwrites with their next values.
     random_operators: tuple[str, ...] = ()  # Their draws have become constants.
     variables: tuple[Variable, ...] = ()
+    recoded: dict[Port, Recoding] = field(default_factory=dict)
 
     @cached_property
     def dag(self) -> nx.DiGraph[Node]:

@@ -1,6 +1,7 @@
 """Matches the caller's values to a graph's input ports, and its output buffers back to values."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -108,3 +109,18 @@ def output_values(graph: Graph, read: Callable[[Buffer], Array]) -> dict[str, An
         return array.copy()
 
     return {name: value(ports) for name, ports in graph.outputs.items()}
+
+
+def with_declared_ports(graph: Graph) -> Graph:
+    """Only its ports are of use: those that the model has without `--pixels` and `--quantized-io`."""
+
+    def declared(named: Mapping[str, Ports]) -> dict[str, Ports]:
+        return {**named, **{x.name: y.declared for x, y in graph.recoded.items() if named.get(x.name) is x}}
+
+    return replace(graph, inputs=declared(graph.inputs), outputs=declared(graph.outputs), recoded={})
+
+
+def decoded(graph: Graph, ports: Mapping[str, Ports], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Values of `ports`, which are the graph's inputs or its outputs, as the model declares them."""
+    recoded = {port.name: how for port, how in graph.recoded.items() if ports.get(port.name) is port}
+    return {name: recoded[name].decode(np.asarray(x)) if name in recoded else x for name, x in values.items()}

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
@@ -16,6 +16,7 @@ from tilec.ir.sizes import format_size, parse_size
 from tilec.ir.target import Capacity, Target
 from tilec.ir.view import Shape
 from tilec.planner.settings import Buffering, Objective, Settings
+from tilec.plans.pixels import Normalisation
 from tilec.targets import engines_of, load_target
 
 Value = TypeVar("Value")
@@ -44,6 +45,8 @@ class PlanningFlags(TypedDict, total=False):
     carry: Pairs
     engine: Pairs
     requantize: str
+    pixels: Pairs
+    quantized_io: bool
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Request:
     carries: dict[str, str]  # From an output to the input that it becomes.
     notices: tuple[str, ...]
     requantize: Requantize = "exact"
+    pixels: dict[str, Normalisation] = field(default_factory=dict)
+    quantized_io: bool = False
 
 
 def read_flags(flags: PlanningFlags) -> Request:
@@ -87,6 +92,8 @@ def read_flags(flags: PlanningFlags) -> Request:
         _pairs("--carry", flags.get("carry"), "OUTPUT=INPUT", str),
         tuple(notices),
         _one_of("--requantize", flags.get("requantize", "exact"), get_args(Requantize)),
+        _pairs("--pixels", flags.get("pixels"), "image=0/255 or image=124,116,104/58,57,57", _normalisation),
+        bool(flags.get("quantized_io", False)),
     )
 
 
@@ -150,6 +157,13 @@ def _shape(value: Any) -> Shape:
 def _input_type(value: Any) -> DType:
     name: str = _one_of("--input-type", value if isinstance(value, str) else np.dtype(value).name, _INPUT_TYPES)
     return np.dtype(name)
+
+
+def _normalisation(value: Any) -> Normalisation:
+    """`MEAN/STD`, or a pair of numbers or lists."""
+    parts = [part.strip("()[] ").split(",") for part in value.split("/")] if isinstance(value, str) else value
+    mean, std = (tuple(map(float, np.ravel(part))) for part in parts)
+    return Normalisation(mean, std)
 
 
 def _pins(given: Pairs) -> dict[str, dict[str, int]]:

@@ -17,12 +17,14 @@ from tilec.ir.dtypes import is_float, is_integer, is_text
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Graph, Port, Ports
 from tilec.ir.memories import Memory
+from tilec.ir.ports import with_declared_ports
 from tilec.ir.target import Size, Target
 from tilec.planner.decisions import Decision, decisions, fingerprint, replay
 from tilec.planner.planning import Planned
 from tilec.planner.settings import Buffering, Objective, Settings
 from tilec.plans.figures import stage_figures, totals
 from tilec.plans.flags import Requantize, Request
+from tilec.plans.pixels import Normalisation
 from tilec.readers.model import Model
 from tilec.readers.source import open_model
 from tilec.targets import engines_of
@@ -65,6 +67,8 @@ class _FlagsRecord(_Record):
     layer_engines: dict[str, str] = {}
     requantize: Requantize = "exact"
     weight_memory: Size = 0
+    pixels: dict[str, Normalisation] = {}
+    quantized_io: bool = False
 
 
 _InputRecord = _TensorRecord | _MapRecord | list[_TensorRecord] | None
@@ -94,8 +98,8 @@ def write_plan_file(path: Path, model: Model, request: Request, planned: Planned
         raise TilecError(f"{path} is the model itself; save the plan under another name")
     where = Path(os.path.relpath(model.path.resolve(), path.resolve().parent)).as_posix() if model.path else model.label
     # An input that is declared float but holds integers keeps the type that it was planned with.
-    floats = {name for name, declared in model.inputs.items() if declared.is_float}
-    inferred = {p.name: p.buffer.dtype for p in graph.input_ports if p.name in floats and is_integer(p.buffer.dtype)}
+    floats, plain = {name for name, declared in model.inputs.items() if declared.is_float}, with_declared_ports(graph)
+    inferred = {p.name: p.buffer.dtype for p in plain.input_ports if p.name in floats and is_integer(p.buffer.dtype)}
     figures = totals(planned, stage_figures(planned, settings))
     record = _PlanRecord(
         format=2,
@@ -116,9 +120,11 @@ def write_plan_file(path: Path, model: Model, request: Request, planned: Planned
                 "layer_engines": settings.engine_pins,
                 "requantize": request.requantize,
                 "weight_memory": settings.weight_memory_bytes,
+                "pixels": request.pixels,
+                "quantized_io": request.quantized_io,
             }
         ),
-        inputs={name: _port_record(ports) for name, ports in graph.inputs.items()}
+        inputs={name: _port_record(ports) for name, ports in plain.inputs.items()}
         | {name: _value_record(value) for name, value in graph.static_inputs.items()},
         inputs_in_l3=[p.name for p in graph.input_ports if planned.schedule.homes[p.buffer].memory == Memory.L3],
         solver_status=figures.pop("solver_status"),
@@ -173,7 +179,7 @@ class SavedPlan:
             engine_pins=flags.layer_engines,
             weight_memory_bytes=flags.weight_memory,
         )
-        return Request(settings, {}, {}, types, flags.carry, (), flags.requantize)
+        return Request(settings, {}, {}, types, flags.carry, (), flags.requantize, flags.pixels, flags.quantized_io)
 
     def stand_ins(self) -> dict[str, Any]:
         """Inputs that give the same graph as the original samples did."""

@@ -22,6 +22,7 @@ from tilec.sweep.rows import Row
 
 _TIMING_SECONDS = 0.2
 _LEAST_RUNS, _MOST_RUNS = 5, 200
+_RESULT_FLAGS = ("dim", "shape", "input_type", "requantize", "pixels", "quantized_io")
 _references: dict[tuple[str, str], dict[str, Any]] = {}  # The latest model's outputs, from the untiled evaluator.
 
 
@@ -73,7 +74,7 @@ def timing_lock() -> FileLock:
 
 
 def _reference(subject: Subject, job: Job, planned: Plan, inputs: dict[str, Any]) -> dict[str, Any]:
-    key = subject.digest, repr([job.flags.get(name) for name in ("dim", "shape", "input_type", "requantize")])
+    key = subject.digest, repr([job.flags.get(name) for name in _RESULT_FLAGS])
     outputs = _references.get(key) or evaluate(planned.graph, inputs)
     _references.clear()
     return _references.setdefault(key, outputs)
