@@ -170,11 +170,16 @@ class _Planner:
             return None
         least_l2 = first_goal == "l2" or settings.objective == "memory"
         room = Room(self._l1_bytes, l2_bytes, arena, settings.weight_memory_bytes, spill, least_l2)
+        bound = None
         # The solver counts live bytes. Where they cannot be packed without gaps, it is asked again for fewer.
         for attempt in range(_PLACEMENT_ATTEMPTS):
             choice = self._choose(room, first_goal)
             if choice is None:
                 return None
+            cycles = max(_cycles(timeline, choice), 1)
+            bound = bound or cycles * (1 - choice.gap)
+            if not choice.proven:  # The first bound is the only one that holds for all of the room.
+                choice = replace(choice, gap=max(choice.gap, 1 - bound / cycles))
             planned = placed(timeline, choice, spill.tensors, settings, self._l1_bytes)
             sizes = planned.schedule.sizes
             l1_excess, l2_excess = (

@@ -61,7 +61,7 @@ def test_a_schedule_shows_every_step_that_its_firmware_takes(seed):
     plan = fitting_plan(generator.model(), generator.inputs, generator.flags())
     text, (_, code) = schedule_text(plan.schedule), emitted(plan)
     steps = {"barrier": "tc_barrier", "begin": "tc_dma_begin", "wait": "tc_dma_wait|tc_l3_finish"}
-    steps |= {"load|store": "tc_dma_(?:in|out|split)|tc_l3_start", "call": r"_\d+\(core, /"}
+    steps |= {"load|store": "tc_dma_(?:in|out|split)|tc_l3_start", "call|start": r"_\d+\(core, /"}
     for word, call in steps.items():
         assert len(re.findall(rf"^ +(?:{word})\b", text, re.MULTILINE)) == len(re.findall(call, code)), word
     graph = graph_text(plan.graph, plan.planned.timeline.names)

@@ -11,8 +11,8 @@ from tests.models import model
 from tests.schedules import PLANS, Mutator, changed, parts_of, plan_of, with_part, without_part
 from tilec.host.executor import Executor
 from tilec.ir.errors import ScheduleError
-from tilec.ir.memories import Channel, Memory
-from tilec.ir.schedule import Barrier, Begin, Call, Digit, Move, ReadFlag, Rerun, Span, Tile, Trigger, Wait
+from tilec.ir.memories import Memory
+from tilec.ir.schedule import PREFETCHES, Barrier, Begin, Call, Digit, Move, ReadFlag, Rerun, Span, Tile, Trigger, Wait
 from tilec.planner.groups import fused_groups, single
 from tilec.planner.options import Catalogue, Option
 from tilec.planner.planning import placed
@@ -383,7 +383,7 @@ def test_a_dropped_begin(plan):
 def test_a_load_that_joins_the_prefetch():
     schedule = plan_of("prefetch").schedule
     stage = next(stage for stage in schedule.stages if any(getattr(x, "for_next_stage", 0) for x in stage.body))
-    begin = next(step for step in stage.body if isinstance(step, Begin) and step.channel == Channel.PREFETCH)
+    begin = next(step for step in stage.body if isinstance(step, Begin) and step.channel in PREFETCHES)
     opened, *loads = stage.prologue
     body = tuple(step for step in stage.body if step is not begin)
     refused(

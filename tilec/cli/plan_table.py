@@ -1,6 +1,7 @@
 """A plan, as `tilec plan` prints it."""
 
 import json
+import textwrap
 from collections.abc import Callable
 
 from tilec.api import Plan
@@ -56,7 +57,9 @@ def _print_stages(plan: Plan) -> None:
         for note in _notes(layer):
             noted.setdefault(note, []).append(layer.id)
     for note, ids in noted.items():
-        say(f"* {', '.join(ids[:4])}{', ...' if len(ids) > 4 else ''}: {note}")
+        line = f"* {', '.join(ids[:4])}{', ...' if len(ids) > 4 else ''}: {note}"
+        for part in textwrap.wrap(line, terminal_width(), subsequent_indent="  "):
+            say(part)
     print_totals(plan)
     if (cycles := plan.cycles_with_shifts) is not None:
         gain = f"{cycles:,} cycles ({summary['cycles'] / cycles:.2f}x as fast)"
