@@ -11,8 +11,8 @@ from tests.models import model
 from tests.schedules import PLANS, Mutator, changed, parts_of, plan_of, with_part, without_part
 from tilec.host.executor import Executor
 from tilec.ir.errors import ScheduleError
-from tilec.ir.memories import Memory
-from tilec.ir.schedule import PREFETCHES, Barrier, Begin, Call, Digit, Move, ReadFlag, Rerun, Span, Tile, Trigger, Wait
+from tilec.ir.memories import PREFETCHES, Memory
+from tilec.ir.schedule import Barrier, Begin, Call, Digit, Move, ReadFlag, Rerun, Span, Tile, Trigger, Wait
 from tilec.planner.groups import fused_groups, single
 from tilec.planner.options import Catalogue, Option
 from tilec.planner.planning import placed
