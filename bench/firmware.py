@@ -1,6 +1,6 @@
-"""Cycles on GVSoC beside the peers', and how well the planner predicts them. Every run's outputs are checked.
+"""Cycles on GVSoC beside the peers'. Every run's outputs are checked.
 
-    python -m bench.firmware [--target siracusa|gap9] [--predictions | --large]
+    python -m bench.firmware [--target siracusa|gap9] [--large]
 
 It reads ../shared, needs GVSoC, and stores its figures for `bench.results`.
 """
@@ -11,7 +11,6 @@ import tilec
 from bench.record import record
 from bench.simulator import SIMULATORS, require_simulator, simulate
 from harness.cases import cases
-from tilec.ir.errors import FitError
 
 # Each model as Deeploy ships it, and the same network as a QDQ file.
 MODELS = {
@@ -34,8 +33,6 @@ PEERS = {
     },
 }
 LARGE = ("torch-mbv2-224-int8", "yolo-int8", "vit-block-int8")
-MOST_SIMULATED_CYCLES = 30_000_000  # As predicted. GVSoC takes over a minute for more.
-TOLERANCE = 0.15
 
 
 def planned(case, target, **flags):
@@ -83,45 +80,15 @@ def record_large(known):
     record_on("siracusa", "large", ["Cycles (the prediction's error)", *LARGE], [["`--requantize shift`", *cells]])
 
 
-def prediction(case, target, l1="64k", engine="cluster"):
-    """The cells of the case's row, and the prediction's relative error if it was simulated."""
-    try:
-        plan = planned(case, target, l1=l1, engine=engine)
-    except FitError as error:
-        return ["-", f"does not fit {error.memory.upper()}", "-"], None
-    predicted = plan.summary()["cycles"]
-    if target == "gap9" and plan.summary()["l3_bytes"]:
-        return [f"{predicted:,}", "needs L3", "-"], None
-    if predicted > MOST_SIMULATED_CYCLES:
-        return [f"{predicted:,}", "too long", "-"], None
-    cycles = simulate(plan, case.outputs, case.atol)["cycles"]
-    return [f"{predicted:,}", f"{cycles:,}", f"{predicted / cycles - 1:+.1%}"], predicted / cycles - 1
-
-
-def record_predictions(target):
-    rows, errors = [], []
-    for name, case in cases("models").items():
-        cells, error = prediction(case, target)
-        rows.append([name, *cells])
-        errors += [] if error is None else [abs(error)]
-        print(f"{name}: {cells[-1]}", flush=True)
-    close = sum(error <= TOLERANCE for error in errors)
-    rows.append([f"**Within {TOLERANCE:.0%}**", "", "", f"**{close} of {len(errors)}**"])
-    record_on(target, "predictions", ["Model", "Predicted", "Simulated", "Error"], rows)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--target", choices=SIMULATORS, default="siracusa")
-    parser.add_argument("--predictions", action="store_true", help="instead, the prediction's error on every model")
     parser.add_argument("--large", action="store_true", help="instead, three larger models on Siracusa")
     arguments, known = parser.parse_args(), cases("pulp") | cases("models") | cases("workloads")
     if not known:
         parser.error("../shared/cases is absent")
     require_simulator(parser, arguments.target)
-    if arguments.predictions:
-        record_predictions(arguments.target)
-    elif arguments.large:
+    if arguments.large:
         record_large(known)
     else:
         record_cycles(known, arguments.target)

@@ -55,9 +55,9 @@ for l1 in sys.argv[1].split(","):
 
 
 def checked(case, **flags):
-    """The plan, and the CPU seconds that planning took."""
+    """The plan, on the cores as Deeploy's are, and the CPU seconds that planning took."""
     start = time.process_time()
-    plan = tilec.plan(case.model, inputs=case.inputs, input_type=case.input_types, **flags)
+    plan = tilec.plan(case.model, inputs=case.inputs, input_type=case.input_types, engine="cluster", **flags)
     seconds = time.process_time() - start
     case.check(run_plan(plan, case.inputs))
     return plan, seconds

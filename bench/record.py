@@ -44,8 +44,8 @@ def machine():
 
 
 def _command():
-    """Folders are named by their role, as they mean nothing on another machine."""
-    arguments = ["CHECKOUT" if Path(argument).is_dir() else argument for argument in sys.argv[1:]]
+    """Paths are named by their role, as they mean nothing on another machine."""
+    arguments = ["CHECKOUT" if Path(x).is_dir() else "FILE" if Path(x).is_file() else x for x in sys.argv[1:]]
     return " ".join(["python -m", sys.modules["__main__"].__spec__.name, *arguments])
 
 

@@ -3,6 +3,7 @@
     python -m bench.self_tests --target siracusa|gap9 [--only REGEX] [--resume FILE] [--jobs N]
 
 It reads ../shared and needs GVSoC. GAP9's has no L3. A model predicted to take over 30M cycles is left out.
+A whole run with the default flags stores its figures for `bench.results`.
 """
 
 import argparse
@@ -13,10 +14,28 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from bench.firmware import TOLERANCE, prediction
-from bench.simulator import SIMULATORS, require_simulator
+from bench.firmware import planned, record_on
+from bench.simulator import SIMULATORS, require_simulator, simulate
 from harness.cases import cases
-from tilec import TilecError
+from tilec import FitError, TilecError
+
+MOST_SIMULATED_CYCLES = 30_000_000  # As predicted. GVSoC takes minutes for more.
+TOLERANCE = 0.15
+
+
+def prediction(case, target, l1, engine):
+    """The cells of the case's row, and the prediction's relative error if it was simulated."""
+    try:
+        plan = planned(case, target, l1=l1, engine=engine)
+    except FitError as error:
+        return ["-", f"does not fit {error.memory.upper()}", "-"], None
+    predicted = plan.summary()["cycles"]
+    if target == "gap9" and plan.summary()["l3_bytes"]:
+        return [f"{predicted:,}", "needs L3", "-"], None
+    if predicted > MOST_SIMULATED_CYCLES:
+        return [f"{predicted:,}", "too long", "-"], None
+    cycles = simulate(plan, case.outputs, case.atol)["cycles"]
+    return [f"{predicted:,}", f"{cycles:,}", f"{predicted / cycles - 1:+.1%}"], predicted / cycles - 1
 
 
 def outcome(case, **flags):
@@ -51,6 +70,17 @@ def results(wanted, flags, file, jobs):
             yield result
 
 
+def record_predictions(target, results):
+    """Deeploy's many models get one row, with their range of errors."""
+    own, simulated = cases("models"), [x for x in results if x["verdict"] == "PASS"]
+    rows = [[x["case"], *x["cells"]] for x in results if x["case"] in own]
+    errors = [x["error"] for x in simulated if x["case"] not in own]
+    rows.append([f"{len(errors)} of Deeploy's models", "", "", f"{min(errors):+.1%} to {max(errors):+.1%}"])
+    close = sum(abs(x["error"]) <= TOLERANCE for x in simulated)
+    rows.append([f"**Within {TOLERANCE:.0%}**", "", "", f"**{close} of {len(simulated)}**"])
+    record_on(target, "predictions", ["Model", "Predicted", "Simulated", "Error"], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--target", choices=SIMULATORS, required=True)
@@ -76,6 +106,8 @@ def main():
     print(
         f"{len(passed)} passed, {close} of them predicted within {TOLERANCE:.0%}; {len(failed)} failed, of {len(done)}"
     )
+    if not failed and all(getattr(arguments, x) == parser.get_default(x) for x in ("only", "l1", "engine")):
+        record_predictions(arguments.target, done)
     raise SystemExit(bool(failed))
 
 

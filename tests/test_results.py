@@ -1,11 +1,13 @@
 """The results page and the README show what the benchmarks stored and what tilec prints today."""
 
-import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
+from bench.record import read_tables
 from tests.command import tilec_command
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -18,9 +20,17 @@ def test_the_results_page_is_current():
     assert done.returncode == 0, done.stderr
 
 
-def test_the_readme_repeats_the_cycles_of_the_results_page():
-    (row,) = re.findall(r"^\| As Deeploy ships it \|.*", (ROOT / "docs" / "results.md").read_text(), re.MULTILINE)
-    thousands = [f"{int(cycles.replace(',', '')) / 1000:,.0f}" for cycles in re.findall(r"([\d,]+) \(", row)]
+@pytest.mark.parametrize(
+    ("table", "way"),
+    [
+        ("cycles-gap9", "QDQ, `--requantize shift`"),
+        ("cycles", "QDQ, `--requantize shift`"),
+        ("cycles", "As Deeploy ships it, `--engine cluster`"),
+    ],
+)
+def test_the_readme_repeats_the_cycles_of_the_results_page(table, way):
+    (cells,) = (row[1:] for row in read_tables("firmware")[table]["rows"] if row[0] == way)
+    thousands = [f"{int(cell.split()[0].replace(',', '')) / 1000:,.0f}" for cell in cells]
     assert len(thousands) == 4 and f"| Simulated in GVSoC | {' | '.join(thousands)} |" in README
 
 
