@@ -36,19 +36,16 @@ class _Conversion(NamedTuple):
 
 
 def with_quantized_io(graph: Graph) -> Graph:
-    notices = []
-    for side, change, cause in (
-        ("input", _with_input, "quantised at once"),
-        ("output", _with_output, "dequantised last"),
-    ):
-        for name, port in (graph.inputs if side == "input" else graph.outputs).items():
-            if isinstance(port, Port) and is_float(port.buffer.dtype):
-                changed = change(graph, port) if _is_plain(graph, port) else None
-                notices += [f"--quantized-io leaves the {side} {name!r} in floats, as it is not {cause}"] * (
-                    not changed
-                )
-                graph = changed or graph
-    return replace(graph, notices=(*graph.notices, *notices))
+    sides = (
+        (graph.inputs, _with_input, "the input {!r} in floats, as it is not quantised at once"),
+        (graph.outputs, _with_output, "the output {!r} in floats, as it is not dequantised last"),
+    )
+    for ports, change, left in sides:
+        for port in (x for x in ports.values() if isinstance(x, Port) and is_float(x.buffer.dtype)):
+            changed = change(graph, port) if _is_plain(graph, port) else None
+            notice = f"--quantized-io leaves {left.format(port.name)}"
+            graph = changed or replace(graph, notices=(*graph.notices, notice))
+    return graph
 
 
 def _is_plain(graph: Graph, port: Port) -> bool:
@@ -70,9 +67,8 @@ def _every_level(levels: Expr) -> Array:
 
 
 def _real(quantization: Quantization, levels: Array) -> Array:
-    return np.asarray(
-        (levels.astype(np.int32) - quantization.zero_point).astype(FLOAT32) * np.float32(quantization.scale)
-    )
+    steps = levels.astype(np.int32) - quantization.zero_point
+    return np.asarray(steps.astype(FLOAT32) * np.float32(quantization.scale))
 
 
 def _function(expr: Expr, operand: Expr) -> Callable[[Array], Array] | None:
@@ -93,11 +89,8 @@ def _quantiser(nest: Nest, buffer: Buffer) -> _Conversion | None:
         return None
     quantization, every = Quantization(scales[0], int(quantise(np.zeros(())))), _every_level(levels)
     is_only_use = reads[0] not in nest.result.substitute({levels: variable("", levels.dtype)}).find("input")
-    return (
-        _Conversion(levels, quantization)
-        if is_only_use and (quantise(_real(quantization, every)) == every).all()
-        else None
-    )
+    is_inverse = (quantise(_real(quantization, every)) == every).all()
+    return _Conversion(levels, quantization) if is_only_use and is_inverse else None
 
 
 def _dequantiser(nest: Nest) -> _Conversion | None:
@@ -108,11 +101,8 @@ def _dequantiser(nest: Nest) -> _Conversion | None:
     values = dequantise(every)
     zero = int(np.abs(values).argmin())
     quantization = Quantization(float(np.abs(values[zero - 1 if zero else 1])), int(every[zero]))
-    return (
-        _Conversion(levels, quantization)
-        if quantization.scale > 0 and (values == _real(quantization, every)).all()
-        else None
-    )
+    is_linear = quantization.scale > 0 and (values == _real(quantization, every)).all()
+    return _Conversion(levels, quantization) if is_linear else None
 
 
 def _agreed(
@@ -150,7 +140,9 @@ def _with_input(graph: Graph, declared: Port) -> Graph | None:
 
 
 def _is_copy(node: Node) -> TypeGuard[Nest]:
-    return isinstance(node, Nest) and node.term is None and node.result.op == "input" and node.inputs[0].fill is None
+    if not isinstance(node, Nest) or node.term is not None:
+        return False
+    return node.result.op == "input" and len(node.inputs) == 1 and node.inputs[0].fill is None
 
 
 def _with_output(graph: Graph, declared: Port) -> Graph | None:
