@@ -8,6 +8,10 @@ BIN := .venv/bin
 GVSOC ?= gvsoc
 LOWEST := .venv-lowest
 
+# Hundreds of tests compile the same runtime, each in its own folder. With Debian's ccache, that happens once.
+export PATH := /usr/lib/ccache:$(PATH)
+export CCACHE_NOHASHDIR := 1
+
 .PHONY: demo test quick simulated lint lowest
 
 demo: .venv/installed
