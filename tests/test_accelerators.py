@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import tilec
-from harness.quantised_layers import check_networks
+from harness.quantised_layers import accelerator_pins, check_networks
 from harness.random_models import oracle
 from harness.runs import check_plan_as_c, make_run, run_plan
 from tests.command import refusal, tilec_command
@@ -73,6 +73,21 @@ def test_each_mapping_gives_the_integers_of_the_file(platform, target, tmp_path)
     methods = {layer.id: layer.method.removesuffix("-sram") for layer in convolutions_of(plan)}
     assert [methods[name] for name in pins] == [names[TARGETS.index(target)] for _, *names in MAPPED]
     check_plan_as_c(plan, oracle(proto, plan.sample_inputs()), tmp_path, 0, platform)
+
+
+@pytest.mark.parametrize("order", [(0, 3, 2, 1), (3, 2, 0, 1)])
+@pytest.mark.parametrize("target", TARGETS)
+def test_results_may_lie_in_any_order(target, order, tmp_path):
+    layers = [((2, *data[1:]), *rest) for (data, *rest), *_ in MAPPED[:-1]]
+    proto = convolutions(*layers)
+    for output, (data, *_) in zip(proto.graph.output, layers):
+        perm = [axis for axis in order if axis < len(data)]
+        proto.graph.node.append(onnx.helper.make_node("Transpose", [output.name], [f"{output.name}t"], perm=perm))
+        output.name += "t"
+    pins = accelerator_pins(proto, {}, target=target)
+    plan = tilec.plan(proto, target=target, engine=pins, effort=0.2)
+    assert len(pins) > len(layers) / 2
+    check_plan_as_c(plan, oracle(proto, plan.sample_inputs()), tmp_path, 0, "host", "CFLAGS=-O0 -DRUNS=1")
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -187,7 +187,7 @@ def compiled(plan, folder):
 
 
 def test_code_and_stack_do_not_grow_with_the_tile_count(tmp_path):
-    few, many = small_conv(64, l1="2k"), small_conv(2048, l1="2k")
+    few, many = (small_conv(rows, l1="2k", engine="cluster") for rows in (64, 2048))
     assert many.stages[-1].tiles > 20 * few.stages[-1].tiles > 20
     (code, stack), (more_code, more_stack) = compiled(few, tmp_path / "few"), compiled(many, tmp_path / "many")
     assert more_code < 1.15 * code

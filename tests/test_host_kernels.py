@@ -223,7 +223,7 @@ def test_forms_for_other_cpus_compile_to_their_instructions(name, triple, instru
         proto, _ = product_model(
             np.random.default_rng(0), kind, "Conv", (1, 8, 9, 7), (35, 8, 3, 3), "<pads = [1,1,1,1]>"
         )
-        plan = tilec.plan(proto)
+        plan = tilec.plan(proto, engine="cluster")
         kernels = [host_kernel(call, form).kernel for stage in plan.schedule.stages for call in stage.calls]
         for kernel in kernels + [helper.kernel() for helper in helpers_of(plan, form)]:
             print_kernel(module, kernel, form).linkage = ""

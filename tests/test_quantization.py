@@ -269,4 +269,4 @@ def test_mlperf_int8_plan_is_all_integers_with_8_bit_weights(case):
     inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
     shapes = {info.name: [dim.dim_value for dim in info.type.tensor_type.shape.dim] for info in inferred}
     channels = sum(shapes[node.output[0]][1] for node in model.graph.node if node.op_type in ("Conv", "MatMul"))
-    assert tilec.plan(model, l1="64k").summary()["weight_bytes"] < 1.1 * weights + 12 * channels
+    assert tilec.plan(model, l1="64k", engine="cluster").summary()["weight_bytes"] < 1.1 * weights + 12 * channels

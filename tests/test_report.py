@@ -55,7 +55,7 @@ def test_a_plans_page_draws_sorts_and_keeps_names_as_text(model_file, tmp_path):
 
 def test_a_plans_page_says_where_each_layer_runs_and_what_declined_it(tmp_path):
     text = "(float[1,4,12,12] x) => (float[1,4,4,4] y) { y = Conv <group = 4> (x, w) }"
-    plan = tilec.plan(model(text, w=(4, 1, 9, 9)))
+    plan = tilec.plan(model(text, w=(4, 1, 9, 9)), engine="cluster")
     plan.report(tmp_path / "plan.html")
     (conv,) = (layer for stage in plan.stages for layer in stage.layers if layer.declined)
     with opened(tmp_path / "plan.html") as page:

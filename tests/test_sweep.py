@@ -45,7 +45,7 @@ def test_each_combination_is_one_row_in_json_and_csv(folder):
 
 def test_the_front_and_its_knee_are_marked():
     flags = dict.fromkeys(
-        ("model", "target", "l1", "l2", "l3", "objective", "buffering", "engine", "worker", "key"), ""
+        ("model", "target", "l1", "l2", "l3", "objective", "buffering", "engine", "requantize", "worker", "key"), ""
     )
     points = [(1000, 900), (2000, 200), (2000, 300), (8000, 190), (64000, 189), (64001, 189)]
     rows = [Row(**flags, l1_bytes=l1_bytes, cycles=cycles) for l1_bytes, cycles in points]

@@ -88,7 +88,10 @@ class Accelerator:
             copy, unsigned = flipped(nest, conv)
             yield from self._chains(nest, unsigned, ending, [self._on_cores(copy, is_copy=True)])
         axes = conv.rows, conv.columns
-        if not conv.depthwise and any(x.size > 1 or x.is_padded or (flips and x.stride > 1) for x in axes):
+        loops = [x.loop for x in axes if x.loop is not None]
+        if conv.depthwise or loops != sorted(loops):  # The cores gather row by row, so the result must lie that way.
+            return
+        if any(x.size > 1 or x.is_padded or (flips and x.stride > 1) for x in axes):
             gather, windows = gathered(nest, conv, UINT8 if flips else conv.data.dtype)
             yield from self._chains(nest, windows, ending, [Gather(gather, self._target, conv)])
 

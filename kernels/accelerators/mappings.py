@@ -85,11 +85,9 @@ def _pointwise(conv: Convolution, hardware: Hardware, estimate: Estimate) -> Ite
 
 def _may_fold(conv: Convolution, fold: int) -> bool:
     is_small = fold * conv.columns.stride * conv.inputs <= _MOST_FOLDED_INPUTS
+    are_neighbours = conv.has_dense_pixels and (fold == 1 or conv.columns.loop == conv.channel - 1)  # In and out.
     return (
-        is_small
-        and fold * conv.outputs <= _MOST_FOLDED_OUTPUTS
-        and conv.columns.count % fold == 0
-        and conv.has_dense_pixels
+        is_small and are_neighbours and fold * conv.outputs <= _MOST_FOLDED_OUTPUTS and conv.columns.count % fold == 0
     )
 
 
