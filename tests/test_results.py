@@ -1,5 +1,6 @@
 """The results page and the README show what the benchmarks stored and what tilec prints today."""
 
+import json
 import subprocess
 import sys
 import textwrap
@@ -7,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from bench.record import read_tables
 from tests.command import tilec_command
 
 ROOT = Path(__file__).resolve().parents[1]
 README = (ROOT / "README.md").read_text()
+FIGURES = json.loads((ROOT / "bench" / "figures" / "firmware.json").read_text())
 
 
 def test_the_results_page_is_current():
@@ -29,7 +30,7 @@ def test_the_results_page_is_current():
     ],
 )
 def test_the_readme_repeats_the_cycles_of_the_results_page(table, way):
-    (cells,) = (row[1:] for row in read_tables("firmware")[table]["rows"] if row[0] == way)
+    (cells,) = (row[1:] for row in FIGURES[table]["rows"] if row[0] == way)
     thousands = [f"{int(cell.split()[0].replace(',', '')) / 1000:,.0f}" for cell in cells]
     assert len(thousands) == 4 and f"| Simulated in GVSoC | {' | '.join(thousands)} |" in README
 
