@@ -159,7 +159,7 @@ def test_the_plain_kernel_gets_a_layer_where_it_is_faster(rows, method):
 def test_the_table_says_where_scratch_was_too_dear(tmp_path):
     text = "(float[1,3,12,12] x) => (y) { y = Conv (x, w) }"
     onnx.save(model(text, w=(8, 3, 5, 5)), path := tmp_path / "model.onnx")
-    out = tilec_command("plan", path, "--l1", "2k", "--tile", "conv1:kh=5,kw=5,k=3").out
+    out = " ".join(tilec_command("plan", path, "--l1", "2k", "--tile", "conv1:kh=5,kw=5,k=3").out.split())
     assert "* conv1: not on cluster/product: L1 is better spent than on its 9,728 bytes of scratch" in out
 
 
