@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from tilec.ir.arithmetic import equal, maximum, minimum, where
-from tilec.ir.dtypes import FLOAT32, INT32, DType, bits_type, compute_type, float_info, is_float, value_range
+from tilec.ir.dtypes import BFLOAT16, FLOAT32, INT32, DType, bits_type, compute_type, float_info, is_float, value_range
 from tilec.ir.expr import Expr
 
 _FRACTION_BITS = 23
@@ -15,7 +15,6 @@ _BIAS = 127
 _INFINITY = 0x7F800000
 _QUIET_NAN = 0x7FC00000
 _MAGNITUDE = 0x7FFFFFFF
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _POWERS_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
 _LEAST_POWER = 0x400000  # 2**-127, which is subnormal in float32.
 
@@ -26,7 +25,7 @@ def decode(bits: Expr, dtype: DType) -> Expr:
     if not is_float(dtype):
         low, high = value_range(dtype)
         return (((code - low) & (high - low)) + low).cast(compute_type(dtype))
-    if dtype == _BFLOAT16:
+    if dtype == BFLOAT16:
         return (code << 16).bitcast(FLOAT32)
     if dtype == _POWERS_OF_TWO:
         return where(equal(code, 255), _QUIET_NAN, maximum(code << _FRACTION_BITS, _LEAST_POWER)).bitcast(FLOAT32)
@@ -62,7 +61,7 @@ def _rounded_float(value: Expr, dtype: DType) -> Expr:
     size, dropped = bits & _MAGNITUDE, _FRACTION_BITS - info.nmant
     finite = minimum(size, _INFINITY)
     code = (finite + ((1 << (dropped - 1)) - 1 - _rebias(dtype)) + ((finite >> dropped) & 1)) >> dropped
-    if dtype != _BFLOAT16:
+    if dtype != BFLOAT16:
         # Adding a number whose last place is the least subnormal makes the hardware round to even.
         anchor = np.float32(float(info.smallest_subnormal) * 2**_FRACTION_BITS)
         subnormal = (abs(value) + float(anchor)).bitcast(INT32) - int(anchor.view(INT32))

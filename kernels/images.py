@@ -40,4 +40,5 @@ def write_constants(
 
 def _pieces(span: Span) -> list[slice]:
     starts = [factor * index for digit, factor in span.terms for index in range(digit.count)] or [0]
-    return [slice(max(at + span.first, span.floor), min(at + span.last + 1, span.ceiling)) for at in starts]
+    ends = (((at + span.first) // span.divisor, (at + span.last) // span.divisor) for at in starts)
+    return [slice(max(first, span.floor), min(last + 1, span.ceiling)) for first, last in ends]

@@ -1,7 +1,8 @@
-"""Rewrites kernel expressions into what both printers have: native types, and no mulh or float32 exp, tanh or erf."""
+"""Rewrites kernel expressions into what both printers have: native types, and no mulh or function of `maths`."""
 
 import numpy as np
 
+from tilec.ir.arithmetic import exp
 from tilec.ir.dtypes import FLOAT32, INT32, INT64, DType, bits_type, is_storage_only
 from tilec.ir.expr import Expr, const
 from tilec.kernels.formats import decode, encode
@@ -34,4 +35,6 @@ def _legal(part: Expr, args: tuple[Expr, ...]) -> Expr:
         return ((args[0].cast(INT64) * args[1].cast(INT64)) >> 32).cast(INT32)
     if part.op in FLOAT32_FORMS and part.dtype == FLOAT32:
         return FLOAT32_FORMS[part.op](args[0])
+    if part.op == "sigmoid":
+        return 1 / (1 + exp(-args[0]))
     return args[0].bitcast(part.dtype) if part.op == "bitcast" else part.with_args(args)

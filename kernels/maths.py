@@ -1,27 +1,34 @@
-"""float32 exp, tanh and erf as plain arithmetic: vectors on the host, no library call on the chip, equal bits on both.
+"""float32 exp, sigmoid, tanh and erf as plain arithmetic: vectors on the host, and equal bits on the chip.
 
-Each is within a few units in the last place. exp gives 0 below 2.4e-38.
+None divides, as the chip's eight cores share one slow divider. Each is within six units in the last place. exp and
+sigmoid give 0 below 1.7e-38.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 
-import numpy as np
-
-from tilec.ir.arithmetic import clamp, fma, minimum, where
+from tilec.ir.arithmetic import clamp, fma
 from tilec.ir.dtypes import FLOAT32, INT32
 from tilec.ir.expr import Expr, const
 
-_ROUNDER = 1.5 * 2**23  # Adding this rounds to a whole number, and leaves that in the low bits.
+# Adding this rounds to a whole number, and leaves that in the low bits, as the exponent of half its power of two.
+_ROUNDER = 1.5 * 2**23 + 126
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12  # Few enough bits that its multiples are exact.
+_UNDERFLOW = -87.4  # That exponent is 0 here.
+_RECIPROCAL_BITS = 0x7EF311C7  # Less a float's bits, they are those of its reciprocal to 5%.
 
-
-@cache
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    # Rounded, so that the kernels do not depend on the last bits of this machine's linear algebra.
-    return [float(f"{value:.8e}") for value in series.convert(kind=np.polynomial.Polynomial).coef]
+# Minimax fits, from the constant term up. Each ratio is of polynomials in x^2, and its limit is where it first gives 1.
+_TWICE_EXP = (2.0, 1.9999994, 0.99998295, 0.33335274, 0.083796196, 0.016580567)
+_TANH = (
+    7.9689045,
+    (1.0, 0.13422126, 0.0035445988, 2.1427315e-05, 1.4521294e-08),
+    (1.0, 0.46755454, 0.026062889, 0.0003366235, 8.246417e-07),
+)
+_ERF = (
+    3.6205242,
+    (1.1283792, 0.18744199, 0.052421127, 0.0036546201, 0.00028528317, 2.1125006e-06),
+    (1.0, 0.49944916, 0.112941995, 0.01474652, 0.0011408778, 3.8754795e-05),
+)
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -31,39 +38,43 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return value
 
 
-def _twice_exp(x: float) -> float:
-    return 2 * math.exp(x)
+def _quotient(top: Expr, bottom: Expr) -> Expr:
+    """For a `bottom` from 1 to 1e30. One step cubes the error of the first guess, and the next squares it."""
+    guess = (_RECIPROCAL_BITS - bottom.bitcast(INT32)).bitcast(FLOAT32)
+    error = fma(-bottom, guess, 1.0)
+    reciprocal = fma(fma(error, error, error), guess, guess)
+    near = top * reciprocal
+    return fma(fma(-bottom, near, top), reciprocal, near)
 
 
-def _tanh_ratio(square: float) -> float:
-    return math.tanh(math.sqrt(square)) / math.sqrt(square)
-
-
-def _erf_ratio(square: float) -> float:
-    return math.erf(math.sqrt(square)) / math.sqrt(square)
-
-
-def _log_erfc_past_one(x: float) -> float:
-    return math.log(math.erfc(1 + x))
-
-
-def exp(x: Expr) -> Expr:
-    held = clamp(x, -86.6, 89.0)
+def _exp_below(x: Expr, limit: float) -> Expr:
+    held = clamp(x, _UNDERFLOW, limit)
     shifted = fma(held, 1 / math.log(2), _ROUNDER)
     power = shifted - _ROUNDER
     rest = fma(power, _LN2_HIGH - math.log(2), fma(power, -_LN2_HIGH, held))
-    half_scale = ((shifted.bitcast(INT32) + 126) << 23).bitcast(FLOAT32)  # Halved, as 2**128 is no float32.
-    return where(x < -86.6, 0.0, _polynomial(rest, _fit(_twice_exp, -0.35, 0.35, 6)) * half_scale)
+    return _polynomial(rest, _TWICE_EXP) * (shifted.bitcast(INT32) << 23).bitcast(FLOAT32)  # 2**128 is no float32.
+
+
+def _odd_ratio(x: Expr, limit: float, top: Sequence[float], bottom: Sequence[float]) -> Expr:
+    held = clamp(x, -limit, limit)
+    return held * _quotient(_polynomial(held * held, top), _polynomial(held * held, bottom))
+
+
+def exp(x: Expr) -> Expr:
+    return _exp_below(x, 89.0)
+
+
+def sigmoid(x: Expr) -> Expr:
+    odds = _exp_below(x, 20.0)
+    return _quotient(odds, odds + 1.0)
 
 
 def tanh(x: Expr) -> Expr:
-    far = 1.0 - 2.0 / (exp(abs(x) * 2.0) + 1.0)
-    return where(abs(x) < 0.6, x * _polynomial(x * x, _fit(_tanh_ratio, 0, 0.36, 5)), where(x < 0.0, -far, far))
+    return _odd_ratio(x, *_TANH)
 
 
 def erf(x: Expr) -> Expr:
-    far = 1.0 - exp(_polynomial(minimum(abs(x), 4.0) - 1.0, _fit(_log_erfc_past_one, 0, 3, 8)))
-    return where(abs(x) < 1.0, x * _polynomial(x * x, _fit(_erf_ratio, 0, 1, 6)), where(x < 0.0, -far, far))
+    return _odd_ratio(x, *_ERF)
 
 
-FLOAT32_FORMS: dict[str, Callable[[Expr], Expr]] = {"exp": exp, "tanh": tanh, "erf": erf}
+FLOAT32_FORMS: dict[str, Callable[[Expr], Expr]] = {"exp": exp, "sigmoid": sigmoid, "tanh": tanh, "erf": erf}

@@ -146,15 +146,15 @@ def _parts(member: Member, method: Method) -> list[Member]:
     if not isinstance(method, Chain):
         return [replace(member, method=method)]
     parts: list[Member] = []
-    box = member.box[: len(member.layer.outputs[0].accesses)]
+    box = member.box[: method.shared_loops]
     for part in reversed(method.parts):
-        parts.insert(0, Member(member.position, part.plain, box + _whole_sums(part.plain), part))
-        box = _operand_box(part.plain.inputs[0], parts[0].box)
+        parts.insert(0, Member(member.position, part.plain, box + _whole(part.plain.loops[len(box) :]), part))
+        box = _operand_box(method.link(part), parts[0].box)
     return parts
 
 
-def _whole_sums(layer: Layer) -> Box:
-    return tuple(Reach(Access.whole(loop.extent), 0, loop.extent) for loop in layer.loops if loop.reduces)
+def _whole(loops: Sequence[Loop]) -> Box:
+    return tuple(Reach(Access.whole(loop.extent), 0, loop.extent) for loop in loops)
 
 
 def single(timeline: Timeline, position: int) -> Group:
@@ -213,7 +213,7 @@ def _extended(timeline: Timeline, group: Group) -> Group | None:
         box = tuple(map(_hull, box, other))
     if any(reach.access.divisor != 1 or reach.ceiling <= reach.floor for reach in box):
         return None
-    return Group((Member(position, producer, box + _whole_sums(producer)), *members))
+    return Group((Member(position, producer, box + _whole(producer.loops[len(box) :])), *members))
 
 
 def _on_axes_of(result: View, operand: Operand) -> Operand | None:

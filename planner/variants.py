@@ -65,7 +65,7 @@ def _offers_by_engine(group: Group, names: Sequence[str], settings: Settings, ro
     members: list[dict[str, list[Method]]] = []
     for member, name in zip(group.members, names):
         offered = {
-            engine.name: [x for x in methods_of(engine, member.layer) if _suits(x, member, room)]
+            engine.name: [x for x in _weighed(engine, member.layer, name in settings.pins) if _suits(x, member, room)]
             for engine in allowed_engines(settings, name)
         }
         members.append({engine: methods for engine, methods in offered.items() if methods})
@@ -73,6 +73,11 @@ def _offers_by_engine(group: Group, names: Sequence[str], settings: Settings, ro
         return {}
     choices = ([offered.get(x.name) or list(offered.values())[-1] for offered in members] for x in settings.engines)
     return {tuple(tuple(map(full_name, methods)) for methods in offers): offers for offers in choices}
+
+
+def _weighed(engine: Engine, layer: Layer, is_pinned: bool) -> list[Method]:
+    methods = methods_of(engine, layer)
+    return [method for method in methods if method.is_compact and not is_pinned] or methods
 
 
 def _suits(method: Method, member: Member, weight_memory_bytes: int) -> bool:
@@ -143,6 +148,8 @@ def _rivals(group: Group, methods: Sequence[Method], usual: Array, sizes: Array,
     to_beat = np.minimum(to_beat, to_beat[is_modest(group, footprints, l1_bytes)].min(initial=np.inf))
     at_best = starts + calls * prod(loop.extent for loop in group.loops) / sizes.prod(axis=0)
     at_best[own] = np.inf
+    is_compact = np.array([[method.is_compact] for method in methods])
+    at_best[is_compact < is_compact[usual, 0]] = np.inf
     may_win = at_best.min(axis=0) < to_beat
     return at_best.argmin(axis=0)[np.newaxis, may_win], sizes[:, may_win]
 

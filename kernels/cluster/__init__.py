@@ -6,11 +6,13 @@ from tilec.ir.engine import Declined, Method
 from tilec.ir.graph import Layer, Nest
 from tilec.ir.target import Target
 from tilec.kernels.cluster.map import Map
+from tilec.kernels.cluster.method import NestMethod
 from tilec.kernels.cluster.product import BlockedProduct
 from tilec.kernels.cluster.product.form import COLUMN_GROUP, Product, product_form
 from tilec.kernels.cluster.reduce import Reduce
 from tilec.kernels.cluster.routine import PlainLoops
 from tilec.kernels.cluster.table import Table, tabulated
+from tilec.kernels.cluster.unpacking import Unpacking, narrow_weights
 from tilec.kernels.cluster.window import SlidingWindow
 from tilec.kernels.cluster.window.form import Window, has_window, window_form
 
@@ -29,9 +31,19 @@ class ClusterEngine:
         if layer.term is None:
             tables = [Table(layer, with_tables, self._target)] if (with_tables := tabulated(layer)) else []
             return [*tables, Map(layer, self._target)]
+        plain = self._reductions(layer)
+        if (narrow := narrow_weights(layer)) is None:
+            return plain
+        offers = self._reductions(narrow.unpacked)
+        if not narrow.is_packed:  # Only the product kernel gains by wider weights.
+            offers = [offer for offer in offers if offer.name == BlockedProduct.name]
+        chains = [x if isinstance(x, Declined) else Unpacking(narrow, x, self._target) for x in offers]
+        return [*chains, *(offer for offer in plain if not (chains and isinstance(offer, Declined)))]
+
+    def _reductions(self, layer: Nest) -> list[NestMethod | Declined]:
         return [*self._tuned(layer), Reduce(layer, self._target)]
 
-    def _tuned(self, layer: Nest) -> Iterator[Method | Declined]:
+    def _tuned(self, layer: Nest) -> Iterator[NestMethod | Declined]:
         nest = layer.spelled_out
         assert nest.term is not None
         factors = {factor for factor in nest.term.args if factor.find("input")}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilec.ir.dtypes import Array, is_float, is_storage_only
+from tilec.ir.dtypes import Array, is_float
 from tilec.ir.engine import Extents
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Nest, is_plain, parallel_loops, reduction_loops, stays_inside
@@ -50,7 +50,6 @@ def busiest_share(outer: Array, inner: Array, cores: int) -> tuple[Array, Array]
 class _Counts(NamedTuple):
     instructions: int  # Without the loads that stay the same.
     checked_loads: int
-    encodings: int  # Casts to a type that C lacks. They round, so they take longer than casts from one.
     is_float: bool
 
 
@@ -62,21 +61,16 @@ def _counts(nest: Nest, expr: Expr, loops: tuple[int, ...]) -> _Counts:
     checked = sum(not is_plain(nest, operand) for operand in operands) - unchecked
     fixed = sum(is_plain(nest, operand) and operand.loops.isdisjoint(loops) for operand in operands)
     saved = (divider_cycles(expr) - divider_cycles(expr, fixed_divisors(nest))) // 2
-    encodings = sum(is_storage_only(part.dtype) for part in expr.find("cast"))
     floats = any(is_float(part.dtype) for part in expr.walk())
-    return _Counts(
-        expression_cycles(expr) + _LOOKUP_INSTRUCTIONS * unchecked - fixed - saved, checked, encodings, floats
-    )
+    return _Counts(expression_cycles(expr) + _LOOKUP_INSTRUCTIONS * unchecked - fixed - saved, checked, floats)
 
 
 def value_cycles(nest: Nest, expr: Expr, loops: Sequence[int], fitted: Fitted) -> float:
     """The cycles for `expr` and one more instruction, which stores or accumulates it."""
     counts, shared = _counts(nest, expr, tuple(loops)), fitted["shared"]
-    return (
-        (counts.instructions + 1) * shared["float" if counts.is_float else "integer"]
-        + counts.checked_loads * shared["checked_load"]
-        + counts.encodings * shared["encoding"]
-    )
+    return (counts.instructions + 1) * shared[
+        "float" if counts.is_float else "integer"
+    ] + counts.checked_loads * shared["checked_load"]
 
 
 @lru_cache(maxsize=4096)

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilec.ir.dtypes import FLOAT32, INT32, UINT32, is_integer
+from tilec.ir.dtypes import FLOAT16, FLOAT32, HALVES, INT32, UINT32, DType, is_integer
 from tilec.ir.expr import Expr, variable
 from tilec.ir.statements import Assign, Block, For, rewrite_block, walk
 from tilec.kernels.c_text import NOTHING, c_type, can_fail
 from tilec.kernels.cluster.block_text import BlockPrinter
-from tilec.kernels.cluster.instruction_counts import ROUNDINGS, clip_bits, is_add_shift
+from tilec.kernels.cluster.instruction_counts import ROUNDINGS, clip_bits, is_add_shift, is_float_clamp, is_number
 from tilec.kernels.cluster.names import Namer, parameter_name, result_name
 from tilec.kernels.engines import CFunction
 from tilec.kernels.legalise import legalise
@@ -29,11 +29,29 @@ class Locals:
     operands: dict[str, str] = field(default_factory=dict)  # The roles of `in0`, `out0` and so on.
 
 
+def _conversion(part: Expr) -> Expr | None:
+    """The cores convert 16-bit floats in one instruction."""
+    if part.op == "cast" and part.args[0].dtype in HALVES:
+        return Expr("c", FLOAT32, part.args, f"tc_from_{half_suffix(part.args[0].dtype)}({{}})").cast(part.dtype)
+    if part.op == "cast" and part.dtype in HALVES:
+        return Expr("c", part.dtype, (part.args[0].cast(FLOAT32),), f"tc_to_{half_suffix(part.dtype)}({{}})")
+    return None
+
+
+def half_suffix(dtype: DType) -> str:
+    """Names the helpers of tc_halves.h."""
+    return "f16" if dtype == FLOAT16 else "bf16"
+
+
 def _instruction(part: Expr) -> Expr | None:
     """The operations that tc_xpulp.h does in fewer instructions than a stock compiler."""
     if clip := clip_bits(part):
         name = "tc_clip_signed" if clip[0] else "tc_clip_unsigned"
         return Expr("c", INT32, part.args[0].args[:1], f"{name}({{}}, {clip[1]})")
+    if is_float_clamp(part):
+        return Expr("c", FLOAT32, (*part.args[0].args, part.args[1]), "tc_fclamp({}, {}, {})")
+    if part.op in ("min", "max") and is_number(part.args[0]):
+        return Expr("c", FLOAT32, part.args, f"tc_f{part.op}_of_number({{}}, {{}})")
     if is_add_shift(part):
         return Expr("c", INT32, (*part.args[0].args, part.args[1]), "tc_add_shift({}, {}, {})")
     source = part.args[0] if part.op == "cast" else part
@@ -57,7 +75,7 @@ def _leftover(part: Expr) -> Expr | None:
 
 
 def _for_cluster(expr: Expr) -> Expr:
-    return legalise(expr).rewrite(_instruction).rewrite(_leftover)
+    return legalise(expr.rewrite(_conversion)).rewrite(_instruction).rewrite(_leftover)
 
 
 def _wanted_names(parameters: Sequence[Expr], body: Block, known: Locals) -> dict[Expr, str]:

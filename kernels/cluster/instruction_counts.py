@@ -2,13 +2,14 @@
 
 from functools import lru_cache
 
-from tilec.ir.dtypes import FLOAT32, FLOAT64, INT32, is_float, is_integer, is_storage_only, value_range
+from tilec.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT32, is_float, is_integer, is_storage_only, value_range
 from tilec.ir.expr import Expr
 from tilec.ir.intervals import interval
 from tilec.ir.scalar_ops import LIBM
 
 _FREE = ("const", "total", "var", "index")
-_FLOAT_CYCLES = {"div": 14, "sqrt": 14, "exp": 34, "tanh": 50, "erf": 72, "min": 3, "max": 3, "where": 3, "rem": 100}
+_FLOAT_CYCLES = {"div": 14, "sqrt": 14, "min": 3, "max": 3, "where": 3, "rem": 100}
+_FLOAT_CYCLES |= {"exp": 26, "sigmoid": 39, "tanh": 35, "erf": 39}  # With their waits for the shared FPUs.
 _INTEGER_CYCLES = {"where": 3, "abs": 3, "mulh": 5, "element": 5}
 ROUNDINGS = ("rint", "floor", "ceil", "trunc")
 
@@ -38,6 +39,16 @@ def clip_bits(part: Expr) -> tuple[bool, int] | None:
     return (signed, high.value.bit_length() + signed) if signed or low.value == 0 else None
 
 
+def is_number(part: Expr) -> bool:
+    """Whether it is a float32 that is known not to be NaN."""
+    return part.is_constant and part.dtype == FLOAT32 and part.value == part.value
+
+
+def is_float_clamp(part: Expr) -> bool:
+    is_clamp = part.op == "min" and part.args[0].op == "max"
+    return is_clamp and is_number(part.args[0].args[1]) and is_number(part.args[1])
+
+
 def is_add_shift(part: Expr) -> bool:
     return part.op == "shr" and part.dtype == INT32 and part.args[0].op == "add"
 
@@ -51,7 +62,7 @@ def expression_cycles(expr: Expr) -> int:
 @lru_cache(maxsize=4096)
 def divider_cycles(expr: Expr, inverted: tuple[Expr, ...] = ()) -> int:
     """How long `expr` holds the one float divider that all cores share, if it multiplies by `inverted` divisors."""
-    slow = [part for part in expr.walk() if part.op in ("div", "sqrt", "tanh") and part.dtype == FLOAT32]
+    slow = [part for part in expr.walk() if part.op in ("div", "sqrt") and part.dtype == FLOAT32]
     uses = sum(part.op != "div" or part.args[1] not in inverted for part in slow)
     return uses * _FLOAT_CYCLES["div"]
 
@@ -60,12 +71,12 @@ def _cycles(part: Expr) -> int:
     op, types = part.op, [part.dtype, *(arg.dtype for arg in part.args)]
     if op in _FREE or clip_bits(part) or is_add_shift(part):
         return 0
-    if op == "input":
+    if op == "input" or is_float_clamp(part) or (op in ("min", "max") and is_number(part.args[0])):
         return 1
     if FLOAT64 in types:
         return 3000 if op in LIBM else 500 if op in ("div", "sqrt") else 80  # In software.
     if op == "cast" and any(map(is_storage_only, types)):
-        return 15
+        return 2 if set(types) & set(HALVES) else 15
     if op == "cast":
         source = part.args[0]
         if any(map(is_float, types)):

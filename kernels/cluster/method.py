@@ -30,7 +30,7 @@ _LONGEST_COLD_COPY = 200  # Instructions.
 class ClusterMethod(ChipMethod):
     engine = "cluster"
     reaches = frozenset({Memory.L1, Memory.L2, Memory.WEIGHTS})
-    headers: ClassVar[tuple[Path, ...]] = (Path(__file__).with_name("tc_xpulp.h"),)
+    headers: ClassVar[tuple[Path, ...]] = tuple(map(Path(__file__).with_name, ("tc_xpulp.h", "tc_halves.h")))
 
     def __init__(self, plain: Layer, target: Target) -> None:
         super().__init__(plain)
@@ -85,6 +85,10 @@ class NestMethod(ClusterMethod):
         fetched = copies * min(instructions, _LONGEST_COLD_COPY)
         own, shared = self.fitted[self.name]["cold"], self.fitted["shared"]
         return own + arguments * shared["cold_argument"] + shared["cold_instruction"] * fetched
+
+    def arranged(self, weights: Array, extents: Extents) -> Array:
+        """One tile of its weights, in the order that it reads them for tiles of `extents`."""
+        return weights
 
     def writer(self, call: Call) -> Writer:
         return Writer(Site(call, INT32))

@@ -50,9 +50,9 @@ def result_name(value: Expr) -> str:
         return "holds"
     source = _uncast(value)
     # `tc_floor_i32(...)`, `tc_fmax(...)` and the like stand for a scalar operation.
-    helper = re.match(r"tc_f?(min|max|least|greatest|floor|ceil|rint|trunc|clip)", str(source.value))
+    helper = re.match(r"tc_f?(min|max|least|greatest|floor|ceil|rint|trunc|clip|clamp)", str(source.value))
     if source.op == "c" and helper:
-        return {"clip": "clipped"}.get(helper[1]) or _RESULT_OF.get(helper[1], helper[1])
+        return {"clip": "clipped", "clamp": "clamped"}.get(helper[1]) or _RESULT_OF.get(helper[1], helper[1])
     return _RESULT_OF.get(source.op, "value")
 
 

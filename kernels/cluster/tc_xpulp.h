@@ -107,6 +107,9 @@ TC_FUNCTION TC_UNUSED int32_t tc_sum_products(int32_t a, int32_t b, int a_signed
     return sum;
 }
 
+TC_INLINE int32_t tc_add_in_lanes(int32_t a, int32_t b, uint32_t top_bits) {
+    return ((a & ~top_bits) + (b & ~top_bits)) ^ ((a ^ b) & top_bits);
+}
 TC_FUNCTION TC_UNUSED int32_t tc_pick_bytes(int32_t old, int32_t a, int32_t picks) {
     uint32_t word = 0;
     for (int place = 0; place < 4; place++) {
@@ -128,6 +131,8 @@ TC_FUNCTION TC_UNUSED int32_t tc_greater_bytes(int32_t a, int32_t b, int is_sign
 TC_BINARY(tc_multiply, "0x33, 0, 0x01", a * b) /* A plain mul, but the compiler leaves it where it stands. */
 TC_BINARY(tc_p_min, "0x33, 4, 0x02", tc_min_i32(a, b))
 TC_BINARY(tc_p_max, "0x33, 6, 0x02", tc_max_i32(a, b))
+TC_BINARY(tc_add4, "0x57, 1, 0x00", tc_add_in_lanes(a, b, 0x80808080))
+TC_BINARY(tc_add2, "0x57, 0, 0x00", tc_add_in_lanes(a, b, 0x80008000))
 TC_BINARY(tc_max4_s, "0x57, 1, 0x18", tc_greater_bytes(a, b, 1))
 TC_BINARY(tc_max4_u, "0x57, 1, 0x1C", tc_greater_bytes(a, b, 0))
 TC_BINARY(tc_dot4_ss, "0x57, 1, 0x4C", tc_sum_products(a, b, 1, 1))
@@ -228,6 +233,9 @@ TC_INLINE float tc_divide(float a, float divisor, float reciprocal) {
 #endif
 TC_EXTREME(min)
 TC_EXTREME(max)
+TC_INLINE float tc_fclamp(float a, float low, float high) {
+    return tc_rarely(a != a) ? a : tc_fmin_of_number(high, tc_fmax_of_number(low, a));
+}
 
 /* Rounds and converts in one instruction. tc_rintf and its like stand in for calls to libm. */
 #ifdef TC_FLOAT_REGISTER
@@ -278,16 +286,14 @@ TC_INLINE void tc_copy_run(uint8_t *to, const uint8_t *from, int32_t bytes) {
 #endif
 }
 
-/* Packs `count` items of 1 or 4 bytes that lie `step` bytes apart. */
+/* Packs `count` items of 1, 2 or 4 bytes that lie `step` bytes apart. */
 TC_INLINE void tc_copy_items(uint8_t *to, const uint8_t *from, int32_t step, int32_t count, int item_bytes) {
 #ifdef TC_XPULP
     int32_t item;
-    if (item_bytes == 1)
-        __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, "tc_r_type 0x0B, 7, 0, %0, %2, %3\ntc_s_type 0x2B, 0, %0, %1, 1\n")
-                         : "=&r"(item), "+&r"(to), "+&r"(from) : "r"(step), "r"(count) : TC_LOOP_CLOBBERS);
-    else
-        __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, "tc_r_type 0x0B, 7, 16, %0, %2, %3\ntc_s_type 0x2B, 2, %0, %1, 4\n")
-                         : "=&r"(item), "+&r"(to), "+&r"(from) : "r"(step), "r"(count) : TC_LOOP_CLOBBERS);
+    __asm__ volatile(TC_HARDWARE_LOOP(0, "%4", 2, "tc_r_type 0x0B, 7, 8*%5, %0, %2, %3\ntc_s_type 0x2B, %5, %0, %1, %6\n")
+                     : "=&r"(item), "+&r"(to), "+&r"(from)
+                     : "r"(step), "r"(count), "i"(item_bytes / 2), "i"(item_bytes)
+                     : TC_LOOP_CLOBBERS);
 #else
     for (int32_t done = 0; done < count; done++) memcpy(to + done * item_bytes, from + done * step, item_bytes);
 #endif

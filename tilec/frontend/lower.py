@@ -11,7 +11,7 @@ from tilec.frontend.drafts import Draft, DraftNode, DraftRepeat, is_known, read_
 from tilec.ir.dtypes import Array, Scalar, is_integer
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Access, Loop, Nest, Node, Operand, Repeat, input_value, loop_index, total
-from tilec.ir.view import Buffer, View
+from tilec.ir.view import View
 
 _SLOPE_SCALE = 1024  # A table's slope is a multiple of 1/1024.
 _MAX_SCALED_POSITION = 2**30  # Times `_SLOPE_SCALE`, a position must stay well within int32.
@@ -186,7 +186,7 @@ def _dense_copy(view: View) -> View:
     buffer = view.buffer
     assert buffer.data is not None
     data = view.array(buffer.data).flatten()
-    return View.dense(Buffer(data.dtype, data.size, buffer.name, data, buffer.bounds), view.shape)
+    return View.dense(replace(buffer, size=data.size, data=data), view.shape)
 
 
 def default_names(rank: int, reductions: int) -> tuple[str, ...]:

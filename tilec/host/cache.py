@@ -47,7 +47,13 @@ def _environment() -> str:
     kernels = Path(tilec.kernels.__file__).parent
     printers = [*(kernels / f"{name}.py" for name in ("legalise", "formats", "maths")), *kernels.glob("host/llvm_*.py")]
     cpu = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()
-    facts = (numba.__version__, sys.version, cpu, [path.read_bytes() for path in sorted(printers)])
+    facts = (
+        numba.__version__,
+        str(numba.config.OPT),
+        sys.version,
+        cpu,
+        [path.read_bytes() for path in sorted(printers)],
+    )
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

@@ -44,17 +44,15 @@ class _Joiner:
         if last.chain is None:
             return call
         assert isinstance(layer, Nest)
-        rank = len(layer.outputs[0].accesses)
-        summed = [] if layer.term is None else [leaf.value for leaf in layer.term.find("input")]
-        ranges = last.ranges[:rank] + tuple(Span.whole(loop.extent) for loop in layer.loops[rank:])
+        shared = last.chain.shared_loops
+        ranges = last.ranges[:shared] + tuple(Span.whole(loop.extent) for loop in layer.loops[shared:])
         operands, tiles = list(layer.inputs), []
         for number, operand in enumerate(layer.inputs):
             if operand.buffer.is_constant:
                 operands[number], tile = self._plain_copy(operand, ranges)
-            elif number in summed:
-                tile = first.inputs[0]
-            else:
-                tile = next(tile for x, tile in zip(last.layer.inputs, last.inputs) if _reach(x) == _reach(operand))
+            else:  # The last part reads it, or else it is the data that the first one starts from.
+                alike = (tile for x, tile in zip(last.layer.inputs, last.inputs) if _reach(x) == _reach(operand))
+                tile = next(alike, first.inputs[0])
             tiles.append(tile)
         return replace(call, layer=replace(layer, inputs=tuple(operands)), ranges=ranges, inputs=tuple(tiles))
 

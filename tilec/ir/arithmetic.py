@@ -129,7 +129,7 @@ def _binary(op: str) -> Callable[[Value, Any], Value]:
 
 sqrt, exp, expm1, log, log1p = _unary("sqrt"), _unary("exp"), _unary("expm1"), _unary("log"), _unary("log1p")
 floor, ceil, rint, trunc = _unary("floor"), _unary("ceil"), _unary("rint"), _unary("trunc")
-sin, cos, tanh, erf = _unary("sin"), _unary("cos"), _unary("tanh"), _unary("erf")
+sin, cos, tanh, erf, logistic = _unary("sin"), _unary("cos"), _unary("tanh"), _unary("erf"), _unary("sigmoid")
 minimum, maximum, remainder = _binary("min"), _binary("max"), _binary("rem")
 equal, not_equal, atan2 = _binary("eq"), _binary("ne"), _binary("atan2")
 high_product = _binary("mulh")  # The upper half of the 64-bit product of two int32.

@@ -39,6 +39,7 @@ class Method(ABC):
     aligned_loops: frozenset[int] = frozenset()  # Their tiles must start at multiples of their size.
     # Whether the first core starts it, as it does a transfer. Else all cores run it.
     is_awaited: ClassVar[bool] = False
+    is_compact = False  # It stores its weights as small as their file asks, so its engine's others serve only pins.
     interference = 0.0  # Of the time that an awaited call and the cores share L1, how much is lost.
 
     def __init__(self, plain: Layer) -> None:
@@ -89,10 +90,11 @@ class Method(ABC):
 class Chain(Method):
     """Runs a layer in parts, each a method for a layer of its own making.
 
-    The first part reads the layer's data, and each later one the result of the part before. The last one has the
-    layer's parallel loops and its output, and reads whatever else the layer's result needs. Any of them may have
-    constants of its own, in any layout. Sums are never split.
+    Each part but the first reads the result of the part before. The last one has the layer's parallel loops and its
+    output, and reads whatever else the layer's result needs. Any of them may have constants of its own, in any layout.
     """
+
+    splits_sums: ClassVar[bool] = False  # Then the last part has all of the layer's loops.
 
     def __init__(self, plain: Layer, parts: Sequence[Method]) -> None:
         super().__init__(plain)
@@ -104,20 +106,29 @@ class Chain(Method):
     def parts(self) -> Sequence[Method]:
         return self._parts
 
+    @property
+    def shared_loops(self) -> int:
+        """How many of the layer's loops are those of its last part. The rest are never split."""
+        return len(self.plain.loops if self.splits_sums else self.plain.outputs[0].accesses)
+
+    def link(self, part: Method) -> Operand:
+        """Through which it reads the part before it. For the first part, its first input."""
+        made = {earlier.plain.outputs[0].buffer for earlier in self.parts}
+        return next((x for x in part.plain.inputs if x.buffer in made), part.plain.inputs[0])
+
     def _tiles(self, extents: Extents) -> Iterator[tuple[Method, Extents]]:
         """Each part, from the last, with its own extents."""
-        parallel = list(extents[: len(self.plain.outputs[0].accesses)])
+        known = list(extents[: self.shared_loops])
         for part in reversed(self.parts):
-            layer, data = part.plain, part.plain.inputs[0]
-            own = parallel + [np.asarray(loop.extent) for loop in layer.loops if loop.reduces]
+            own = known + [np.asarray(loop.extent) for loop in part.plain.loops[len(known) :]]
             yield part, own
+            data = self.link(part)
             spans = (1 + sum(abs(factor) * (own[loop] - 1) for loop, factor in x.terms) for x in data.accesses)
-            parallel = [np.minimum(span, extent) for span, extent in zip(spans, data.view.shape)]
+            known = [np.minimum(span, extent) for span, extent in zip(spans, data.view.shape)]
 
     def tile_rules(self, extents: Extents) -> Iterator[TileRule]:
-        for loop, extent in zip(self.plain.loops, extents):
-            if loop.reduces:
-                yield TileRule(extent == loop.extent, "its tiles split the sums")
+        for loop, extent in list(zip(self.plain.loops, extents))[self.shared_loops :]:
+            yield TileRule(extent == loop.extent, "its tiles split the sums")
         for part, own in self._tiles(extents):
             yield from part.tile_rules(own)
 

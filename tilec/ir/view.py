@@ -20,6 +20,7 @@ class Buffer:
     name: str = ""
     data: Array | None = None  # Flat, for a constant.
     bounds: tuple[int, int] | None = None  # Of an integer buffer's values, where tighter than its type's.
+    is_packed: bool = False  # Of weights that their file declares narrower than a byte. The chip stores them so.
 
     @property
     def nbytes(self) -> int:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor
-from tilec.ir.arithmetic import clamp, erf, exp, expm1, log1p, maximum, minimum, tanh, where
+from tilec.ir.arithmetic import clamp, erf, exp, expm1, log1p, logistic, maximum, minimum, tanh, where
 from tilec.ir.dtypes import FLOAT32, FLOAT64, DType, float_info, is_float
 from tilec.ops import count_rules
 from tilec.ops.real import as_real
@@ -38,7 +38,7 @@ def _clipped(x: Tensor, low: Tensor | float | None, high: Tensor | float | None,
 
 @op("Sigmoid", counts=count_rules.elementwise)
 def sigmoid(x: Tensor) -> Tensor:
-    return 1 / (1 + exp(-x))
+    return logistic(x)
 
 
 @op("LeakyRelu", counts=count_rules.elementwise)

@@ -4,12 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from tilec.ir.dtypes import Array
+from tilec.ir.dtypes import Array, is_float
 from tilec.ir.engine import Extents
 from tilec.ir.graph import Nest, padded_axes
 from tilec.kernels.cluster.costs import Fitted, busiest_share, iterations, splits_reduction, value_cycles
 from tilec.kernels.cluster.instruction_counts import expression_cycles
-from tilec.kernels.cluster.product.form import CHUNK_COLUMNS, COLUMN_GROUP, Product
+from tilec.kernels.cluster.product.form import CHUNK_COLUMNS, COLUMN_GROUP, PART_WORDS, Product
 from tilec.kernels.cluster.work_split import MAX_UNROLLED_CYCLES, element_step
 
 
@@ -20,8 +20,8 @@ def product_cycles(nest: Nest, form: Product, extents: Extents, cores: int, fitt
     per_block = -(-extents[form.column] // COLUMN_GROUP)
     groups, runs = busiest_share(blocks, per_block, cores)
     words, gathers = -(-depth * form.itemsize // 4), form.gathers(run)
-    kind, packed = "" if form.itemsize == 1 else "float_", form.packs(extents)
-    step = np.where(packed, cycles[f"{kind}packed_step"], cycles[f"{kind}{'block' if lanes > 1 else 'vector'}_step"])
+    kind = "float_" * is_float(nest.inputs[form.data].dtype)
+    step = np.where(form.packs(extents), *(cycles[f"{kind}{form.shape(packed)}_step"] for packed in (True, False)))
     step = step + (nest.inputs[form.weights].dtype.itemsize < form.itemsize) * cycles["converted_step"]
     edges, joined = _edge_share(nest, form), _joined_run(nest, form, extents)
     pieces = edges * depth / run + (1 - edges) * depth / joined
@@ -36,12 +36,22 @@ def product_cycles(nest: Nest, form: Product, extents: Extents, cores: int, fitt
     rolled = expression_cycles(nest.result) > MAX_UNROLLED_CYCLES
     column = lanes * (per_lane + rolled * cycles["rolled_column"]) + cycles["column"] + split * cycles["split_column"]
     group = words * step + np.where(gathers, 1, pieces) * cycles[f"{kind}piece"]
-    group = group + cycles[f"{kind}group" if lanes > 1 else "vector_group"]
+    opening = cycles[f"{kind}group" if lanes > 1 else "vector_group"]
+    parts = _parts(words, np.where(gathers, 1, pieces)) if form.in_parts else 1
+    group = group + parts * (opening + form.in_parts * COLUMN_GROUP * lanes * cycles["part_total"])
     group = group + column * extents[form.column] / per_block
-    chunks = np.maximum(runs, groups * COLUMN_GROUP / CHUNK_COLUMNS)
+    chunks = np.maximum(runs, groups * COLUMN_GROUP * (1 + form.in_parts) / CHUNK_COLUMNS)
+    chunk = cycles["chunk"] + form.in_parts * parts * cycles["part"]
     each_run = np.where(gathers, gathering, listing) + cycles["row_block"] * (lanes > 1)
     each_run = each_run + form.padded * cycles["padded_block"]
-    return np.asarray(groups * group + chunks * cycles["chunk"] + runs * each_run + cycles["call"])
+    return np.asarray(groups * group + chunks * chunk + runs * each_run + cycles["call"])
+
+
+def _parts(words: Array, pieces: Array) -> Array:
+    """In how many a sum is taken: a long piece is cut, and short ones go together."""
+    length = words / pieces
+    together = np.maximum(PART_WORDS // length, 1)
+    return np.asarray(np.where(together > 1, np.ceil(pieces / together), pieces * np.ceil(length / PART_WORDS)))
 
 
 def _joined_run(nest: Nest, form: Product, extents: Extents) -> Array:

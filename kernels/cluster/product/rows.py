@@ -124,6 +124,12 @@ class Rows:
     def _words(self, name: str, loops: Sequence[int]) -> Expr:
         return self._code.site.parameter(name, (self._items(loops) * self._form.itemsize + 3) >> 2)
 
+    def _length(self, prefix: str, loops: Sequence[int]) -> Expr:
+        """Of a piece, as its C function takes it."""
+        if self._form.in_parts:
+            return self._code.site.parameter(f"{prefix}piece_items", self._items(loops))
+        return self._words(f"{prefix}words", loops)
+
     def start(self) -> None:
         code, form = self._code, self._form
         code.array("table", "uint8_t *", form.lanes * self._segments + 2)  # tc_products.h reads two entries ahead.
@@ -141,7 +147,7 @@ class Rows:
         return self._code.site.parameter("row_bytes", self._row_bytes)
 
     def list_pieces(self, block: RowBlock) -> tuple[Expr, Expr]:
-        """Gives the number of pieces in a row, and the words in each."""
+        """Gives the number of pieces in a row, and the length of each."""
         code = self._code
         if self._gathers:
             with block.each_lane() as (lane, index):
@@ -149,14 +155,14 @@ class Rows:
             for number in range(self._form.lanes):
                 row = moved(self._buffer, minimum(block.used - 1, number) * self._row_room())
                 code.do("table[{}] = {}", number, row)
-            return const(1), self._words("words", self._form.reductions)
+            return const(1), self._length("", self._form.reductions)
         starts = [code.pointer(code.address(self._form.data, lane), "row_start") for lane in block.lanes]
         if not self._padded:
             return self._list(starts, None)
         positions = [self._positions(lane) for lane in block.lanes]
         with code.when(reduce(and_, map(self._is_whole, positions))):
             pieces, words = self._list(starts, None)
-            pieces, words = code.variable(pieces, name="row_pieces"), code.variable(words, name="piece_words")
+            pieces, words = code.variable(pieces, name="row_pieces"), code.variable(words, name="piece_length")
         with code.otherwise():
             for target, value in zip((pieces, words), self._list(starts, positions)):
                 code.set(target, value)
@@ -203,7 +209,7 @@ class Rows:
                 code.do("table[{}] = {}", entry + lane, piece)
             code.set(entry, entry + len(starts))
         pieces = site.parameter(f"{name}pieces", self._items(taps)) if taps else const(1)
-        return pieces, self._words(f"{name}words", run)
+        return pieces, self._length(name, run)
 
     def _edge_run(self) -> tuple[list[int], list[int]]:
         return list(self._form.reductions[:-1]), list(self._form.reductions[-1:])
@@ -220,8 +226,8 @@ class Rows:
             with code.otherwise():
                 code.do("tc_fill_words({}, {}, {})", row, self._fill_word(), self._words("words", form.reductions))
                 self._copy_inside(start, row, positions)
-        if form.itemsize == 1:
-            depth = code.site.parameter("row_items", self._items(form.reductions))
+        if form.itemsize < 4:
+            depth = code.site.parameter("used_row_bytes", self._items(form.reductions) * form.itemsize)
             code.do("tc_clear_bytes4({})", moved(row, depth))
 
     def _copy(self, to: Expr, source: Expr, items: Expr) -> None:

@@ -2,20 +2,28 @@
  *
  * A lane is `segments` pieces of `words` 32-bit words; piece s of lane l starts at `table[s * lanes + l]`. A column is
  * in one piece, `step` bytes after the one before. The sums go to `totals[column * lanes + l]`, which has room up to a
- * multiple of four columns. A column of bytes may end within its last word if the lanes hold zeros from there on.
- * The `packed` forms take whole groups of four columns, within which the columns' words alternate.
+ * multiple of four columns. A column of integers may end within its last word if the lanes hold zeros from there on.
+ * The `packed` forms take whole groups of four columns, within which the weights for each word of a lane alternate.
  */
 #ifndef TC_PRODUCTS_H
 #define TC_PRODUCTS_H
 
-#include "tc_xpulp.h"
+#include "tc_halves.h"
 
 #define TC_PRODUCT_PARAMETERS(type) \
     uint8_t *const *table, int32_t segments, int32_t words, const uint8_t *column, int32_t step, int32_t columns, \
         type *totals
+#define TC_PRODUCT_ARGUMENTS table, segments, words, column, step, columns, totals
 
-/* The kinds of product: bytes by bytes, each signed (S) or unsigned (U), and floats by weights of each type. */
-enum { TC_SS, TC_US, TC_SU, TC_UU, TC_F32, TC_I8, TC_U8 };
+/* The kinds of product: bytes by bytes, each signed (S) or unsigned (U); 16-bit integers by signed ones; 16-bit floats,
+ * whose totals are pairs; and float32 by weights of each type. */
+enum { TC_SS, TC_US, TC_SU, TC_UU, TC_S16, TC_U16, TC_F16, TC_BF16, TC_F32, TC_I8, TC_U8 };
+#define TC_IS_HALF(kind) (kind == TC_F16 || kind == TC_BF16)
+
+TC_INLINE float tc_add_products(float sums, float a, float b, int kind) {
+    if (!TC_IS_HALF(kind)) return fmaf(a, b, sums);
+    return kind == TC_F16 ? tc_add_products_f16(sums, a, b) : tc_add_products_bf16(sums, a, b);
+}
 
 #ifdef TC_XPULP
 
@@ -24,17 +32,20 @@ enum { TC_SS, TC_US, TC_SU, TC_UU, TC_F32, TC_I8, TC_U8 };
 #define TC_WITH_MACROS(text)                                                                           \
     ".macro take value, at\ntc_i_type 0x0B, 2, \\value, \\at, 4\n.endm\n"                              \
     ".macro take_weight value, at\n"                                                                   \
-    ".if %[converts]\ntc_i_type 0x0B, %[code], \\value, \\at, 1\n.else\ntake \\value, \\at\n.endif\n.endm\n" \
+    ".if %[converts]\ntc_i_type 0x0B, %[form], \\value, \\at, 1\n.else\ntake \\value, \\at\n.endif\n.endm\n" \
     ".macro convert value\n.if %[converts]\nfcvt.s.w \\value, \\value\n.endif\n.endm\n"                \
     ".macro dot sum, a, b\n"                                                                           \
-    ".if %[floats]\nfmadd.s \\sum, \\a, \\b, \\sum\n"                                                  \
-    ".elseif %[swaps]\ntc_r_type 0x57, 1, %[code], \\sum, \\b, \\a\n"                                  \
-    ".else\ntc_r_type 0x57, 1, %[code], \\sum, \\a, \\b\n.endif\n.endm\n"                              \
+    ".if %[code] == 0\nfmadd.s \\sum, \\a, \\b, \\sum\n"                                               \
+    ".elseif %[code] == 0x48\ntc_r_type 0x33, %[form], 0x48, \\sum, \\a, \\b\n"                        \
+    ".elseif %[swaps]\ntc_r_type 0x57, %[form], %[code], \\sum, \\b, \\a\n"                            \
+    ".else\ntc_r_type 0x57, %[form], %[code], \\sum, \\a, \\b\n.endif\n.endm\n"                        \
     text ".purgem take\n.purgem take_weight\n.purgem convert\n.purgem dot\n"
-/* `code` picks the instruction that knows the signs: a dot product, or the load of a byte. */
+/* `code` and `form` are the fields that pick the dot product. For float32, `form` picks the load of a byte. */
 #define TC_KIND(kind)                                                                                  \
-    [floats] "i"(kind >= TC_F32), [converts] "i"(kind > TC_F32), [swaps] "i"(kind == TC_SU),           \
-    [code] "i"(kind == TC_I8 ? 0 : kind == TC_U8 ? 4 : kind == TC_SS ? 0x5C : kind == TC_UU ? 0x50 : 0x54)
+    [converts] "i"(kind > TC_F32), [swaps] "i"(kind == TC_SU),                                         \
+    [form] "i"(kind == TC_U8 ? 4 : kind == TC_F16 ? 2 : kind < TC_S16 || kind == TC_BF16),             \
+    [code] "i"(kind >= TC_F32 ? 0 : kind >= TC_F16 ? 0x48 : kind == TC_UU ? 0x50 :                     \
+               kind == TC_SS || kind == TC_S16 ? 0x5C : 0x54)
 
 /* Four lanes by four columns. It takes every register, so its state stays on the stack:
  * a0-a7 and s0-s7 are the sums, s8-s11 walk the lanes, ra the columns and t6 the table. */
@@ -44,28 +55,31 @@ enum { TC_SS, TC_US, TC_SU, TC_UU, TC_F32, TC_I8, TC_U8 };
 TC_INLINE void tc_words_packed(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
     struct {
         const void *table, *column, *totals, *end;
-        int32_t segments, words;
-    } state = {table, column, totals, totals + 4 * columns, segments, words};
-    (void)step;
+        int32_t segments, words, rest;
+    } state = {table, column, totals, totals + 4 * columns, segments, words, 0};
+    const int may_be_part = kind >= TC_S16 && kind < TC_F32; /* Then it skips the rest of each group. */
+    if (may_be_part) state.rest = 4 * step - 16 * segments * words;
     __asm__ volatile(
         TC_WITH_MACROS(
             "lw ra, %[column]\n"
             "1: lw t6, %[table]\nlw t0, %[segments]\n"
             ".irp sum, " TC_SUMS "\nli \\sum, 0\n.endr\n"
             "take s8, t6\ntake s9, t6\n"
-            TC_HARDWARE_LOOP(1, "t0", 30,
+            TC_HARDWARE_LOOP(1, "t0", (30+4*%[converts]),
                 "lw t0, %[words]\ntake s10, t6\ntake s11, t6\n"
-                TC_NESTED_LOOP(0, "t0", 24,
-                    "take t4, ra\ntake t0, s8\ntake t1, s9\ntake t2, s10\ntake t3, s11\ntake t5, ra\n"
-                    TC_DOTS(t4, a0, a1, a2, a3) "take t4, ra\n" TC_DOTS(t5, a4, a5, a6, a7) "take t5, ra\n"
-                    TC_DOTS(t4, s0, s1, s2, s3) TC_DOTS(t5, s4, s5, s6, s7))
+                TC_NESTED_LOOP(0, "t0", (24+4*%[converts]),
+                    "take_weight t4, ra\ntake t0, s8\ntake t1, s9\ntake t2, s10\ntake t3, s11\ntake_weight t5, ra\n"
+                    "convert t4\n" TC_DOTS(t4, a0, a1, a2, a3) "take_weight t4, ra\n"
+                    "convert t5\n" TC_DOTS(t5, a4, a5, a6, a7) "take_weight t5, ra\n"
+                    "convert t4\n" TC_DOTS(t4, s0, s1, s2, s3) "convert t5\n" TC_DOTS(t5, s4, s5, s6, s7))
                 "take s8, t6\ntake s9, t6\n")
+            ".if %[skips]\nlw t0, %[rest]\nadd ra, ra, t0\n.endif\n"
             "lw t0, %[totals]\nlw t1, %[end]\n"
             ".irp sum, " TC_SUMS "\ntc_s_type 0x2B, 2, \\sum, t0, 4\n.endr\n"
             "sw t0, %[totals]\nbne t0, t1, 1b\n")
         : [totals] "+m"(state.totals)
         : [table] "m"(state.table), [column] "m"(state.column), [end] "m"(state.end), [segments] "m"(state.segments),
-          [words] "m"(state.words), TC_KIND(kind)
+          [words] "m"(state.words), [rest] "m"(state.rest), [skips] "i"(may_be_part), TC_KIND(kind)
         : TC_LOOP_CLOBBERS, "ra", "t0", "t1", "t2", "t3", "t4", "t5", "t6", "a0", "a1", "a2", "a3", "a4", "a5", "a6",
           "a7", "s0", "s1", "s2", "s3", "s4", "s5", "s6", "s7", "s8", "s9", "s10", "s11");
 }
@@ -93,30 +107,63 @@ TC_INLINE void tc_words_block(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
     }
 }
 
-/* One lane by four columns. */
-TC_INLINE void tc_words_vector(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
+/* One lane by four columns. Packed ones share a pointer. */
+#define TC_VECTOR_LOOP(p, q, r, s)                                                                     \
+    TC_WITH_MACROS(TC_HARDWARE_LOOP(0, "%[words]", (9+4*%[converts]),                                  \
+        "take t0, %[lane]\ntake_weight t1, " #p "\ntake_weight t2, " #q "\nconvert t1\ndot %0, t0, t1\n" \
+        "take_weight t1, " #r "\nconvert t2\ndot %1, t0, t2\n"                                         \
+        "take_weight t2, " #s "\nconvert t1\ndot %2, t0, t1\nconvert t2\ndot %3, t0, t2\n"))
+TC_INLINE void tc_words_vector(TC_PRODUCT_PARAMETERS(int32_t), int kind, int packed) {
     for (; columns > 0; columns -= 4, column += 4 * step, totals += 4) {
         const uint8_t *p = column, *q = columns > 1 ? p + step : p;
         const uint8_t *r = columns > 2 ? q + step : q, *s = columns > 3 ? r + step : r;
         int32_t a = 0, b = 0, c = 0, d = 0, segment = 0;
         do {
             const uint8_t *lane = table[segment];
-            __asm__ volatile(
-                TC_WITH_MACROS(TC_HARDWARE_LOOP(0, "%9", (9+4*%[converts]),
-                    "take t0, %8\ntake_weight t1, %4\ntake_weight t2, %5\nconvert t1\ndot %0, t0, t1\n"
-                    "take_weight t1, %6\nconvert t2\ndot %1, t0, t2\n"
-                    "take_weight t2, %7\nconvert t1\ndot %2, t0, t1\nconvert t2\ndot %3, t0, t2\n"))
-                : "+&r"(a), "+&r"(b), "+&r"(c), "+&r"(d), "+&r"(p), "+&r"(q), "+&r"(r), "+&r"(s), "+&r"(lane)
-                : "r"(words), TC_KIND(kind)
-                : TC_LOOP_CLOBBERS, "t0", "t1", "t2");
+            if (packed)
+                __asm__ volatile(TC_VECTOR_LOOP(%4, %4, %4, %4)
+                                 : "+&r"(a), "+&r"(b), "+&r"(c), "+&r"(d), "+&r"(p), [lane] "+&r"(lane)
+                                 : [words] "r"(words), TC_KIND(kind)
+                                 : TC_LOOP_CLOBBERS, "t0", "t1", "t2");
+            else
+                __asm__ volatile(TC_VECTOR_LOOP(%4, %5, %6, %7)
+                                 : "+&r"(a), "+&r"(b), "+&r"(c), "+&r"(d), "+&r"(p), "+&r"(q), "+&r"(r), "+&r"(s),
+                                   [lane] "+&r"(lane)
+                                 : [words] "r"(words), TC_KIND(kind)
+                                 : TC_LOOP_CLOBBERS, "t0", "t1", "t2");
         } while (++segment < segments);
         totals[0] = a, totals[1] = b, totals[2] = c, totals[3] = d;
     }
 }
 
+TC_INLINE void tc_words(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(int32_t), const int kind) {
+    if (lanes == 1) tc_words_vector(TC_PRODUCT_ARGUMENTS, kind, packed);
+    else if (packed) tc_words_packed(TC_PRODUCT_ARGUMENTS, kind);
+    else tc_words_block(TC_PRODUCT_ARGUMENTS, kind);
+}
+
 #else
 
-TC_FUNCTION TC_UNUSED void tc_bytes(TC_PRODUCT_PARAMETERS(int32_t), int kind, int lanes, int packed) {
+TC_INLINE int32_t tc_item(const uint8_t *at, int bytes, int is_signed) {
+    const int32_t bits = bytes == 1 ? at[0] : at[0] | at[1] << 8;
+    return !is_signed ? bits : bytes == 1 ? (int8_t)bits : (int16_t)bits;
+}
+
+TC_INLINE int32_t tc_add_dot(int32_t sum, const uint8_t *lane, const uint8_t *weights, int kind) {
+    if (TC_IS_HALF(kind)) {
+        float a, b;
+        memcpy(&a, lane, 4), memcpy(&b, weights, 4);
+        return tc_bits32(tc_add_products(tc_float32(sum), a, b, kind));
+    }
+    const int bytes = kind < TC_S16 ? 1 : 2;
+    for (int place = 0; place < 4; place += bytes) {
+        const int32_t item = tc_item(lane + place, bytes, !(kind & 1));
+        if (item) sum += item * tc_item(weights + place, bytes, kind != TC_SU && kind != TC_UU);
+    }
+    return sum;
+}
+
+TC_FUNCTION TC_UNUSED void tc_words(int lanes, int packed, TC_PRODUCT_PARAMETERS(int32_t), int kind) {
     for (int32_t n = 0; n < columns; n++) {
         for (int lane = 0; lane < lanes; lane++) {
             const uint8_t *word = packed ? column + (n & ~3) * step + (n & 3) * 4 : column + n * step;
@@ -124,36 +171,21 @@ TC_FUNCTION TC_UNUSED void tc_bytes(TC_PRODUCT_PARAMETERS(int32_t), int kind, in
             for (int32_t segment = 0; segment < segments; segment++) {
                 const uint8_t *piece = table[segment * lanes + lane];
                 for (int32_t done = 0; done < words; done++, piece += 4, word += packed ? 16 : 4)
-                    for (int byte = 0; byte < 4; byte++)
-                        if (piece[byte]) sum += tc_byte(piece[byte], 0, !(kind & 1)) * tc_byte(word[byte], 0, kind < 2);
+                    sum = tc_add_dot(sum, piece, word, kind);
             }
             totals[n * lanes + lane] = sum;
         }
     }
 }
-#define tc_words_packed(...) tc_bytes(__VA_ARGS__, 4, 1)
-#define tc_words_block(...) tc_bytes(__VA_ARGS__, 4, 0)
-#define tc_words_vector(...) tc_bytes(__VA_ARGS__, 1, 0)
 
 #endif
-
-#define TC_PRODUCT(shape, suffix, kind, type)                                                     \
-    TC_FUNCTION TC_UNUSED void tc_##shape##_##suffix(TC_PRODUCT_PARAMETERS(type)) {               \
-        tc_words_##shape(table, segments, words, column, step, columns, (int32_t *)totals, kind); \
-    }
-#define TC_BYTE_PRODUCTS(shape)           \
-    TC_PRODUCT(shape, ss, TC_SS, int32_t) \
-    TC_PRODUCT(shape, us, TC_US, int32_t) \
-    TC_PRODUCT(shape, su, TC_SU, int32_t) \
-    TC_PRODUCT(shape, uu, TC_UU, int32_t)
-TC_BYTE_PRODUCTS(packed)
-TC_BYTE_PRODUCTS(block)
-TC_BYTE_PRODUCTS(vector)
 
 #if defined(TC_XPULP) && defined(TC_ZFINX)
 
 /* In integer registers, floats go through the same loops as words of bytes. */
-#define TC_FLOAT_PRODUCT(shape, suffix, kind) TC_PRODUCT(shape, suffix, kind, float)
+TC_INLINE void tc_sums(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(void), const int kind) {
+    tc_words(lanes, packed, TC_PRODUCT_ARGUMENTS, kind);
+}
 
 #else
 
@@ -167,7 +199,7 @@ TC_BYTE_PRODUCTS(vector)
 #define TC_START(n, l) piece[l] = (const float *)table[segment * lanes + l];
 #define TC_READ_LANE(n, l) x[l] = piece[l][place];
 #define TC_READ_COLUMN(n) w[n] = packed ? tc_weight(weights[0], 4 * place + n, type) : tc_weight(weights[n], place, type);
-#define TC_MULTIPLY_LANE(n, l) sums[n][l] = fmaf(x[l], w[n], sums[n][l]);
+#define TC_MULTIPLY_LANE(n, l) sums[n][l] = tc_add_products(sums[n][l], x[l], w[n], type);
 #define TC_MULTIPLY(n) TC_EACH_LANE(TC_MULTIPLY_LANE, n)
 /* Loads come first, so that no product waits for one. */
 #define TC_STEP(at)                                                \
@@ -178,12 +210,12 @@ TC_BYTE_PRODUCTS(vector)
         __asm__ volatile("" ::: "memory");                         \
         TC_EACH_COLUMN(TC_MULTIPLY)                                \
     }
-#define TC_MOVE(n) weights[n] += steps * (packed ? 16 : type == TC_F32 ? 4 : 1); if (n < lanes) piece[n] += steps;
+#define TC_MOVE(n) weights[n] += steps * (packed ? 4 : 1) * (type > TC_F32 ? 1 : 4); if (n < lanes) piece[n] += steps;
 #define TC_WRITE_LANE(n, l) totals[n * lanes + l] = sums[n][l];
 #define TC_WRITE(n) TC_EACH_LANE(TC_WRITE_LANE, n)
 
 TC_INLINE float tc_weight(const uint8_t *column, int place, int type) {
-    return type == TC_F32 ? ((const float *)column)[place] : type == TC_I8 ? (int8_t)column[place] : column[place];
+    return type <= TC_F32 ? ((const float *)column)[place] : type == TC_I8 ? (int8_t)column[place] : column[place];
 }
 
 TC_INLINE void tc_floats(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(float), const int type) {
@@ -208,22 +240,37 @@ TC_INLINE void tc_floats(const int lanes, const int packed, TC_PRODUCT_PARAMETER
     }
 }
 
-#define tc_floats_packed(...) tc_floats(4, 1, __VA_ARGS__)
-#define tc_floats_block(...) tc_floats(4, 0, __VA_ARGS__)
-#define tc_floats_vector(...) tc_floats(1, 0, __VA_ARGS__)
-#define TC_FLOAT_PRODUCT(shape, suffix, kind)                                           \
-    TC_FUNCTION TC_UNUSED void tc_##shape##_##suffix(TC_PRODUCT_PARAMETERS(float)) {    \
-        tc_floats_##shape(table, segments, words, column, step, columns, totals, kind); \
-    }
+TC_INLINE void tc_sums(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(void), const int kind) {
+#ifdef TC_XPULP
+    const int in_float_registers = kind >= TC_F16;
+#else
+    const int in_float_registers = kind >= TC_F32; /* C cannot load a misaligned pair as a float. */
+#endif
+    if (in_float_registers) tc_floats(lanes, packed, TC_PRODUCT_ARGUMENTS, kind);
+    else tc_words(lanes, packed, TC_PRODUCT_ARGUMENTS, kind);
+}
 
 #endif
 
-TC_FLOAT_PRODUCT(packed, f32, TC_F32)
-TC_FLOAT_PRODUCT(block, f32, TC_F32)
-TC_FLOAT_PRODUCT(block, i8, TC_I8)
-TC_FLOAT_PRODUCT(block, u8, TC_U8)
-TC_FLOAT_PRODUCT(vector, f32, TC_F32)
-TC_FLOAT_PRODUCT(vector, i8, TC_I8)
-TC_FLOAT_PRODUCT(vector, u8, TC_U8)
+/* Gives a kind its four functions. */
+#define TC_SHAPES(make, ...)                                                          \
+    make(packed, 4, 1, __VA_ARGS__) make(block, 4, 0, __VA_ARGS__)                    \
+    make(packed_vector, 1, 1, __VA_ARGS__) make(vector, 1, 0, __VA_ARGS__)
+
+#define TC_PRODUCT(shape, lanes, packed, suffix, kind, type)                          \
+    TC_FUNCTION TC_UNUSED void tc_##shape##_##suffix(TC_PRODUCT_PARAMETERS(type)) {   \
+        tc_sums(lanes, packed, TC_PRODUCT_ARGUMENTS, kind);                           \
+    }
+TC_SHAPES(TC_PRODUCT, ss, TC_SS, int32_t)
+TC_SHAPES(TC_PRODUCT, us, TC_US, int32_t)
+TC_SHAPES(TC_PRODUCT, su, TC_SU, int32_t)
+TC_SHAPES(TC_PRODUCT, uu, TC_UU, int32_t)
+TC_SHAPES(TC_PRODUCT, s16, TC_S16, int32_t)
+TC_SHAPES(TC_PRODUCT, u16, TC_U16, int32_t)
+TC_SHAPES(TC_PRODUCT, f16_pairs, TC_F16, int32_t)
+TC_SHAPES(TC_PRODUCT, bf16_pairs, TC_BF16, int32_t)
+TC_SHAPES(TC_PRODUCT, f32, TC_F32, float)
+TC_SHAPES(TC_PRODUCT, i8, TC_I8, float)
+TC_SHAPES(TC_PRODUCT, u8, TC_U8, float)
 
 #endif

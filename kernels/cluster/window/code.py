@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import chain, product
 
 from tilec.ir.arithmetic import maximum, minimum, where
-from tilec.ir.dtypes import BOOL
+from tilec.ir.dtypes import BOOL, FLOAT32, HALVES
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import input_value, is_plain, padded_axes, parallel_loops
 from tilec.kernels.c_text import c_type
@@ -56,13 +56,19 @@ class _PackedWindow:
 
 class _RunningTotals:
     def __init__(self, code: Writer, form: Window, taps: list[list[dict[Expr, Expr]]]) -> None:
-        self._code, self._form, self._taps = code, form, taps
+        self._code, self._form = code, form
+        self._taps = [[{leaf: self._decoded(x) for leaf, x in tap.items()} for tap in row] for row in taps]
         self._data = input_value(form.data, code.site.operands[form.data].dtype)
         self._term = prepared(code, wide_term(code))
         self._running = [code.variable(first_total(code), name=f"total_to_tap{tap}") for tap in range(form.along.taps)]
 
+    def _decoded(self, item: Expr) -> Expr:
+        """Once, and not for each of its uses."""
+        return self._code.variable(item.cast(FLOAT32), name="decoded") if item.dtype in HALVES else item
+
     def push(self, column: Sequence[Expr], place: int) -> None:
         """`place` counts from the start of the first window that is still open."""
+        column = list(map(self._decoded, column))
         for tap in range(place, -1, -self._form.along.stride):
             value = self._running[tap - 1] if tap else first_total(self._code)
             for row, item in zip(self._taps, column):

@@ -17,7 +17,8 @@ def window_cycles(nest: Nest, form: Window, extents: Extents, cores: int, fitted
     channels = iterations(extents, [loop for loop in parallel_loops(nest) if loop not in moving])
     lines, runs = busiest_share(channels, -(-extents[across.loop] // form.lines) if across else np.asarray(1), cores)
     rows, loaded, weights = form.rows, form.rows + form.lines - 1, len(nest.term.find("input")) - 1
-    column = loaded * (cycles["load"] + form.packed * form.row_registers)
+    decoding = is_storage_only(nest.inputs[form.data].dtype) * cycles["decoding"]
+    column = loaded * (cycles["load"] + decoding + form.packed * form.row_registers)
     terms = rows * form.row_registers
     output = terms * _term_cycles(nest, form, cycles) + value_cycles(nest, nest.result, moving, fitted)
     step = along.stride * column + form.lines * output + cycles["step"]
@@ -26,7 +27,7 @@ def window_cycles(nest: Nest, form: Window, extents: Extents, cores: int, fitted
     opening = (along.taps - along.stride) * (column + (not form.packed) * terms / 2) + cycles["line"]
     opening += loaded * cycles["padded_row" if padded_axes(nest, nest.inputs[form.data]) else "row"]
     line = extents[along.loop] * step + np.minimum(extents[along.loop], along.dilation) * opening
-    channel = cycles["channel"] + rows * along.taps * weights * cycles["weight"]
+    channel = cycles["channel"] + rows * along.taps * weights * (cycles["weight"] + decoding)
     return np.asarray(lines * line + runs * channel + cycles["call"])
 
 
@@ -34,6 +35,4 @@ def _term_cycles(nest: Nest, form: Window, cycles: Constants) -> float:
     assert nest.term is not None
     if form.packed:
         return cycles["packed_term"]
-    if is_storage_only(nest.inputs[form.data].dtype):
-        return cycles["decoded_term"]
     return cycles["float_term" if is_float(nest.term.dtype) else "integer_term"]

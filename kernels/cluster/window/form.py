@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from tilec.ir.dtypes import FLOAT32, HALVES
 from tilec.ir.graph import Nest, Operand, is_plain, padded_axes, reduction_loops
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.work_split import MAX_UNROLLED_CYCLES, byte_factors
@@ -80,7 +81,8 @@ def _sliding(nest: Nest, data: int, axes: list[WindowAxis], others: list[Operand
 def _sized_window(nest: Nest, data: int, along: WindowAxis, across: WindowAxis | None) -> Window | str:
     assert nest.term is not None
     form = Window(data, along, across, byte_factors(nest), 1)
-    each = 2 if form.packed else max(expression_cycles(nest.term) - len(nest.term.find("input")), 1)
+    loads = sum(expression_cycles(x.cast(FLOAT32) if x.dtype in HALVES else x) for x in nest.term.find("input"))
+    each = 2 if form.packed else max(expression_cycles(nest.term) - loads, 1)
     if form.rows > MAX_WINDOW_ROWS:
         return f"its window has {form.rows} rows, and the kernel unrolls at most {MAX_WINDOW_ROWS}"
     if (instructions := form.rows * form.row_registers * each) > MAX_WINDOW_INSTRUCTIONS:

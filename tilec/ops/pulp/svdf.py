@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tilec.frontend.builder import current
 from tilec.frontend.primitives import concatenate, matmul, reduce
 from tilec.frontend.tensor import Tensor
-from tilec.ir.arithmetic import clamp, exp, maximum, tanh
+from tilec.ir.arithmetic import clamp, logistic, maximum, tanh
 from tilec.ir.errors import ModelError
 from tilec.ops.pulp.dialect import UNVERIFIED, dialect, integer_operator, saturate
 
@@ -16,7 +16,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu6": lambda x: clamp(x, 0, 6),
     "relu_n1_to_1": lambda x: clamp(x, -1, 1),
     "tanh": tanh,
-    "sigmoid": lambda x: 1 / (1 + exp(-x)),
+    "sigmoid": logistic,
 }
 
 
