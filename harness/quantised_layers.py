@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 import tilec
 from harness.random_models import Generator
 from harness.runs import check_plan_as_c, run_plan
-from tilec.api import model_graph
+from tilec.plans.graphs import model_graph
 from tilec.ir.errors import FitError
 from tilec.ir.evaluate import evaluate
 from tilec.planner.timeline import layer_names

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import tilec
 from tests.command import refusal, tilec_command
 from tests.models import model
-from tilec.api import model_graph
+from tilec.plans.graphs import model_graph
 from tilec.ir.evaluate import evaluate
 from tilec.ir.expr import NAMED_FORM
 from tilec.ir.graph import layers

@@ -15,25 +15,24 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from tilec.files import write_text
-from tilec.frontend.model_inputs import InputSettings
-from tilec.ir.errors import FitError, ModelError, ScheduleError, TilecError
+from tilec.ir.errors import FitError, ScheduleError, TilecError
 from tilec.ir.graph import Graph
 from tilec.ir.schedule import Schedule
 from tilec.planner.planning import Planned, plan_graph
-from tilec.plans.carry import with_carries
 from tilec.plans.figures import StageFigures, stage_figures, totals
 from tilec.plans.flags import PlanningFlags, Request, read_flags
-from tilec.plans.pixels import shape_for_frame, with_pixels
+from tilec.plans.graphs import model_graph
+from tilec.plans.pixels import shape_for_frame
 from tilec.plans.plan_file import read_plan_file, write_plan_file
-from tilec.plans.quantized_io import with_quantized_io
+from tilec.plans.results import layer_results
 from tilec.plans.samples import random_inputs
-from tilec.plans.shifts import with_shifts
 from tilec.plans.what_if import shifted_cycles
 from tilec.readers.model import Model
 from tilec.readers.source import ModelLike, named_arrays, open_model
 from tilec.validate import validate
 
 if TYPE_CHECKING:
+    from tilec.accuracy.probe import Probe
     from tilec.host.batch import BatchProgress
     from tilec.host.executor import Executor, Run
 
@@ -64,20 +63,6 @@ def load_plan(path: str | PathLike[str], *, inputs: Any = None, progress: Progre
         return Plan(model, request, samples, planned, progress)
     except (ScheduleError, FitError) as error:
         raise TilecError(f"{path} is no longer a valid plan: {error}; undo the edit, or plan the model again") from None
-
-
-def model_graph(model: Model, request: Request, samples: Mapping[str, Any]) -> Graph:
-    """`samples` are inputs as the model declares them."""
-    try:
-        graph = model.graph(InputSettings(samples, request.dims, request.shapes, request.types))
-    except ModelError as error:
-        raise ModelError("\n".join(f"{model.label}: {line}" for line in str(error).splitlines())) from None
-    # Copied, so that the plan notices if the caller later changes them in place.
-    static = {name: np.array(x) if isinstance(x, np.ndarray) else x for name, x in graph.static_inputs.items()}
-    graph = with_carries(replace(graph, static_inputs=static), request.carries)
-    graph = with_pixels(graph, request.pixels)
-    graph = with_quantized_io(graph) if request.quantized_io else graph
-    return with_shifts(graph) if request.requantize == "shift" else graph
 
 
 def _planned(model: Model, request: Request, samples: Mapping[str, Any], progress: Progress) -> Plan:
@@ -145,8 +130,8 @@ class Plan:
 
     def execute(self, inputs: Mapping[str, Any] | None = None, threads: int = 1, *, strict: bool = False) -> Run:
         """As `run`, with the counted traffic and the time. `strict` delays each copy until its wait, as a chip may."""
-        executor, named = self._prepared(inputs, threads)
-        return executor.run(named, threads=threads, check=strict)
+        plan, named = self._prepared(inputs, threads)
+        return plan.executor.run(named, threads=threads, check=strict)
 
     def run_batch(
         self, inputs: Mapping[str, Any], threads: int = 1, *, progress: BatchProgress | None = None
@@ -163,7 +148,7 @@ class Plan:
     ) -> Run:
         """As `run_batch`, with the traffic and the time of all samples together."""
         named = named_arrays(inputs, self.model.input_names, "inputs")
-        return self._executor_of_many(named, threads).run_batch(named, threads=threads, progress=progress)
+        return self._plan_of_many(named, threads).executor.run_batch(named, threads=threads, progress=progress)
 
     def run_stream(
         self, inputs: Mapping[str, Any], threads: int = 1, *, progress: BatchProgress | None = None
@@ -180,26 +165,66 @@ class Plan:
         """As `run_stream`, with the traffic and the time of all samples together, and the last `state`."""
         fed = [name for name in self.model.input_names if name not in self.request.carries.values()]
         named = named_arrays(inputs, fed, "inputs")
-        return self._executor_of_many(named, threads).run_stream(named, threads=threads, progress=progress)
+        return self._plan_of_many(named, threads).executor.run_stream(named, threads=threads, progress=progress)
 
-    def _executor_of_many(self, inputs: Mapping[str, Any], threads: int) -> Executor:
+    def _plan_of_many(self, inputs: Mapping[str, Any], threads: int) -> Plan:
         static = {name: x for name, x in inputs.items() if name in self.graph.static_inputs}
         return self._prepared({**self._samples, **static}, threads)[0]
 
+    def tensors(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Every layer's result and the outputs, by the file's tensor names and in its shapes."""
+        plan, named = self._prepared(inputs, 1)
+        outputs = plan.executor.run(named).outputs
+        return plan._probe.run(named) | outputs
+
+    @cached_property
+    def _probe(self) -> Probe:
+        from tilec.accuracy.probe import Probe
+
+        results = [named for found in layer_results(self.graph).values() for named in found]
+        return Probe(self.graph, results, self.request.settings, self._progress)
+
+    def accuracy(
+        self,
+        inputs: Any,
+        labels: Any = None,
+        reference: ModelLike | None = None,
+        *,
+        threads: int = 1,
+        progress: BatchProgress | None = None,
+    ) -> dict[str, Any]:
+        """What `tilec accuracy --json` prints. `inputs` are as for `run_batch`, and `labels` an array or a file.
+
+        With `requantize="shift"` and no `reference`, the reference is the model's exact form.
+        """
+        from tilec.accuracy.sides import Side
+        from tilec.accuracy.validation import Validation
+
+        fed = [name for name in self.model.input_names if name not in self.request.carries.values()]
+        named = named_arrays(inputs, fed, "--inputs")
+        plan, other = self._plan_of_many(named, threads), None
+        if reference is not None:
+            other = open_model(reference)
+        elif self.request.requantize == "shift":
+            other = replace(self.model, label=f"{self.model.label} with --requantize exact")
+        validation = Validation(Side(self.model, plan.graph), self.request, named, labels, other, self._progress)
+        found = validation.measure(plan.executor, threads, progress or (lambda *_: None))
+        return {"model": self.model.label, "reference": other and other.label, **found}
+
     def profile(self, inputs: Mapping[str, Any] | None = None) -> list[float]:
         """The seconds that each of `stages` takes on the host, with its copies: the least of a few runs."""
-        executor, named = self._prepared(inputs, 1)
-        if executor is not self.executor:
+        plan, named = self._prepared(inputs, 1)
+        if plan is not self:
             static = ", ".join(map(repr, self.graph.static_inputs))
             raise TilecError(f"the plan was made for other values of {static}; profile `plan.specialised(inputs)`")
-        return executor.profile(named)
+        return self.executor.profile(named)
 
-    def _prepared(self, inputs: Mapping[str, Any] | None, threads: int) -> tuple[Executor, Mapping[str, Any]]:
+    def _prepared(self, inputs: Mapping[str, Any] | None, threads: int) -> tuple[Plan, Mapping[str, Any]]:
         if not isinstance(inputs, dict):
             inputs = self.sample_inputs() if inputs is None else named_arrays(inputs, self.model.input_names, "inputs")
         if threads < 1:
             raise TilecError(f"--threads: {threads} is too few; use 1 or more")
-        return (self.specialised(inputs) if self.graph.static_inputs else self).executor, inputs
+        return self.specialised(inputs) if self.graph.static_inputs else self, inputs
 
     @cached_property
     def executor(self) -> Executor:

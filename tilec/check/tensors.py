@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tilec.api import Plan, model_graph
+from tilec.api import Plan
 from tilec.check.stages import calls_library
 from tilec.check.tolerance import LAST_PLACES, Difference, difference, last_place
 from tilec.ir.dtypes import FLOAT32, DType, is_float, is_integer
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import Graph, Port, layers
 from tilec.planner.timeline import layer_names
+from tilec.plans.graphs import model_graph
 from tilec.readers.model import Oracle
 
 _HIDDEN_STEPS = 2  # For a quantised output, where ties inside a loop or a branch may have grown.

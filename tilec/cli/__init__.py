@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from tilec.cli import bench, commands
+from tilec.cli import accuracy, bench, commands
 from tilec.cli.process import ending_at_ctrl_c, guard_streams
 from tilec.ir.errors import TilecError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (commands.plan, commands.run, commands.emit, bench.bench, commands.ops, commands.targets):
+_COMMANDS = (commands.plan, commands.run, accuracy.accuracy, commands.emit, bench.bench, commands.ops, commands.targets)
+for _command in _COMMANDS:
     app.command()(_command)
 
 

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from tilec.api import Plan
+from tilec.cli.terminal import progress_bar
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Port
+from tilec.ir.ports import batch_layout
 from tilec.plans.flags import PlanningFlags, read_flags
 from tilec.readers.source import named_arrays, open_model
 
@@ -38,9 +40,9 @@ def planning_flags(source: str, flags: dict[str, Any], is_stream: bool) -> dict[
         if array.ndim and name in shapes:
             declared = shapes[name]
             if array.ndim != len(declared):
-                first[name] = np.asarray(array[0])
+                first[name] = np.array(array[0])  # A copy, so that the plan does not hold on to them all.
             elif (declared[0] or 0) <= 1:
-                first[name] = array[:1]
+                first[name] = array[:1].copy()
     return flags | {"inputs": first}
 
 
@@ -81,6 +83,21 @@ class Samples:
             return np.reshape(value, port.shape) if isinstance(port, Port) and not port.counts else value
 
         return {name: item(name) if name in ports else value for name, value in arrays.items()}
+
+    def tensors(self, show: Callable[[str], None]) -> dict[str, Any]:
+        """Each stacked as the outputs are, or as a list where its shape varies."""
+        each: list[dict[str, Any]] = []
+        for inputs in self.inputs(range(len(self))):
+            show(progress_bar(len(each), len(self)))
+            each.append(self.plan.tensors(inputs))
+        *_, merged = batch_layout(self.plan.graph, self.arrays, self.states)
+
+        def stacked(values: list[Any]) -> Any:
+            if not all(isinstance(x, np.ndarray) and x.shape == values[0].shape for x in values):
+                return values
+            return np.concatenate(values) if merged and values[0].shape[:1] == (1,) else np.stack(values)
+
+        return {name: stacked([tensors[name] for tensors in each]) for name in each[0]}
 
     def check(self, outputs: Mapping[str, Any], show: Callable[[str], None]) -> "Verdict":
         """On a few samples, evenly spread."""

@@ -76,6 +76,7 @@ def run(
     threads: Annotated[int, typer.Option(min=1, help="Spread the work over this many threads.")] = 1,
     batch: Annotated[bool, typer.Option("--batch", help="Run each sample along the first axis of --inputs.")] = False,
     stream: Annotated[bool, typer.Option("--stream", help="As --batch, but in order, and the state is kept.")] = False,
+    dump: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Save every layer's result.")] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each layer on this machine.")] = False,
     as_json: Json = False,
     *,
@@ -89,7 +90,9 @@ def run(
     if batch and stream:
         raise TilecError("--batch runs samples apart, and --stream runs them in a row; give one of the two")
     many = batch or stream
-    protect([output], [model, flags.get("inputs"), flags.get("target")])
+    protect([output, dump], [model, flags.get("inputs"), flags.get("target")])
+    if output and dump and output.resolve() == dump.resolve():
+        raise TilecError(f"-o and --dump both name {dump}; give each its own file")
     with progress() as show:
         planned = open_plan(model, batches.planning_flags(model, flags, stream) if many else flags, show)
         verdict, samples = None, None
@@ -109,6 +112,7 @@ def run(
 
             show("checking")
             verdict = checked(planned, inputs, done.outputs)
+        tensors = {} if dump is None else given.tensors(show) if many else planned.tensors(inputs)
         shown = planned.specialised(inputs) if profile else planned
         seconds = shown.profile(inputs) if profile else None
     notify(planned.notices)
@@ -118,6 +122,8 @@ def run(
         _notify_random_inputs(planned)
     if output:
         write_arrays(output, flat_arrays(done.outputs))
+    if dump:
+        write_arrays(dump, flat_arrays(tensors))
     print_run(shown, done, verdict, as_json, samples, seconds)
     raise typer.Exit(1 if verdict and not verdict.passed else 0)
 

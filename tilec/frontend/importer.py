@@ -1,5 +1,6 @@
 """From a model to a Graph: declare its inputs, run its nodes, then fuse and lower what the outputs need."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tilec.frontend.drafts import needed_drafts
 from tilec.frontend.fuse import fuse
 from tilec.frontend.lower import lower
 from tilec.frontend.model_inputs import InputSettings, declare_inputs
+from tilec.frontend.names import named_tensors
 from tilec.frontend.scope import Scope
 from tilec.frontend.survey import refuse_unsupported
 from tilec.frontend.tensor import Tensor
@@ -25,14 +27,16 @@ def import_model(model: onnx.ModelProto, settings: InputSettings, types: TypeRul
     refuse_unsupported(model)
     with Builder(types).active() as builder:
         values, inputs = declare_inputs(model.graph, settings)
-        results = Scope.of(model).run(model.graph, values)
+        seen: dict[str, Any] = {}
+        results = Scope.of(model).run(model.graph, values, seen)
         outputs = {}
         for info, value in zip(model.graph.output, results):
             try:
                 outputs[info.name] = output_ports(info.name, value)
             except ModelError as error:
                 raise ModelError(f"output {info.name!r}: {error}") from None
-    return finished_graph(builder, inputs, outputs, settings)
+        named = named_tensors(seen)
+    return replace(finished_graph(builder, inputs, outputs, settings), named=named)
 
 
 def finished_graph(

@@ -60,8 +60,9 @@ class Scope:
     def of(model: onnx.ModelProto) -> Scope:
         return Scope(opset_versions(model.opset_import), local_functions(model))
 
-    def run(self, graph: onnx.GraphProto, inputs: Mapping[str, Any]) -> list[Any]:
-        scope = replace(self, values=self.values.new_child())
+    def run(self, graph: onnx.GraphProto, inputs: Mapping[str, Any], seen: dict[str, Any] | None = None) -> list[Any]:
+        """`seen` gets each of the graph's values."""
+        scope = replace(self, values=self.values.new_child(seen))
         for name, tensor in initializers(graph).items():
             current().source = Source((), "", name)
             scope.values[name] = constant(tensor_array(tensor))

@@ -143,14 +143,14 @@ class Tensor(Arithmetic, Shaped["Tensor"]):
         ranked = sorted(views, key=lambda view: (view.buffer not in accumulators, view.buffer.is_constant))
         return ranked[0].order if ranked else tuple(range(self.rank))
 
-    def _plain_view(self) -> View | None:
+    def plain_view(self) -> View | None:
         inner = self.expr.args[0] if self.expr.op == "cast" and is_storage_only(self.dtype) else self.expr
         return inner.value if inner.op == "read" and inner.dtype == self.dtype else None
 
     @property
     def view(self) -> View:
         """Where it lies in memory, once stored."""
-        view = self.stored()._plain_view()
+        view = self.stored().plain_view()
         return view or constant_view(self.value)
 
     @property
@@ -160,7 +160,7 @@ class Tensor(Arithmetic, Shaped["Tensor"]):
 
     def stored(self) -> Tensor:
         """Compute it now, once, instead of inside each of its users. That may narrow its type."""
-        if self._plain_view() is None and not self.is_constant:
+        if self.plain_view() is None and not self.is_constant:
             self._become(self._copied(self.order))
         return self
 

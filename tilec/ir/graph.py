@@ -304,6 +304,15 @@ class Recoding:
     decode: Callable[[Array], Array]
 
 
+@dataclass(frozen=True, eq=False)
+class Named:
+    """A tensor of the file, in its shape there. With `scaling` it is `(view - zero point) * scale`."""
+
+    name: str
+    view: View
+    scaling: tuple[Array, Array] | None = None  # The scale and the zero point.
+
+
 # What an ONNX name stands for: a tensor, a sequence, an empty optional, or a host-only value such as text.
 Ports: TypeAlias = "Port | list[Ports] | Array | dict[Any, Any] | None"
 
@@ -326,6 +335,7 @@ class Graph:
     random_operators: tuple[str, ...] = ()  # Their draws have become constants.
     variables: tuple[Variable, ...] = ()
     recoded: dict[Port, Recoding] = field(default_factory=dict)
+    named: tuple[Named, ...] = ()  # Fusing may have done away with their buffers.
 
     @cached_property
     def dag(self) -> nx.DiGraph[Node]:

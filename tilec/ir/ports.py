@@ -43,29 +43,39 @@ def input_arrays(graph: Graph, values: Mapping[str, Any]) -> Iterator[tuple[Port
 def batch_arrays(
     graph: Graph, values: Mapping[str, Any], unbatched: Collection[str] = ()
 ) -> tuple[list[tuple[Port, Array]], int, bool]:
-    """Each input port but the `unbatched` with its samples, contiguous, and their number.
+    """As `batch_layout`, with each port's samples, contiguous."""
+    ports, count, merged = batch_layout(graph, values, unbatched)
+    given = [
+        (port, np.ascontiguousarray(convert(name, values[name], port.buffer.dtype))) for name, port in ports.items()
+    ]
+    return given, count, merged
+
+
+def batch_layout(
+    graph: Graph, values: Mapping[str, Any], unbatched: Collection[str] = ()
+) -> tuple[dict[str, Port], int, bool]:
+    """Each input port but the `unbatched`, and the number of samples.
 
     The samples' axis comes before an input's own axes, or takes the place of a leading 1. The last value says whether
     it does so in every input.
     """
-    ports = {name: port for name, port in graph.inputs.items() if name not in unbatched}
-    check_names(values, list(dict.fromkeys([*graph.inputs, *graph.static_inputs, *unbatched])), required=ports)
-    given, merged = [], True
-    for name, port in ports.items():
+    batched = {name: port for name, port in graph.inputs.items() if name not in unbatched}
+    check_names(values, list(dict.fromkeys([*graph.inputs, *graph.static_inputs, *unbatched])), required=batched)
+    ports, counts, merged = {}, {}, True
+    for name, port in batched.items():
         if not isinstance(port, Port):
             raise TilecError(f"input {name!r} is no tensor, so it cannot hold a batch; run the samples one by one")
-        array = convert(name, values[name], port.buffer.dtype)
-        if not (array.ndim and (array.shape[1:] == port.shape or (1, *array.shape[1:]) == port.shape)):
+        shape = np.shape(values[name])
+        if not (shape and port.shape in (shape[1:], (1, *shape[1:]))):
             wanted = ", ".join(["samples", *map(str, port.shape)])
-            raise TilecError(f"input {name!r} has the shape {array.shape}, but a batch takes ({wanted}); reshape it")
-        given.append((port, np.ascontiguousarray(array)))
-        merged &= array.ndim == len(port.shape)
-    counts = {port.name: len(array) for port, array in given}
+            raise TilecError(f"input {name!r} has the shape {shape}, but a batch takes ({wanted}); reshape it")
+        ports[name], counts[name] = port, shape[0]
+        merged &= len(shape) == len(port.shape)
     if not counts:
         raise TilecError("the model has no input that can hold a batch; run it without one")
     if len(set(counts.values())) > 1:
         raise TilecError(f"the inputs hold different numbers of samples, {counts}; give each the same number")
-    return given, len(given[0][1]), merged
+    return ports, next(iter(counts.values())), merged
 
 
 def check_names(values: Collection[str], known: list[str], required: Mapping[str, Ports]) -> None:

@@ -9,15 +9,47 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tilec.frontend.model_inputs import InputSettings
-from tilec.ir.dtypes import Array
-from tilec.ir.graph import Graph
+from tilec.ir.dtypes import FLOAT32, Array
+from tilec.ir.graph import Graph, Quantization
 
 
 @dataclass(frozen=True)
 class DeclaredInput:
     shape: tuple[int | None, ...]  # None for an open dimension.
     is_float: bool
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a tensor's integers stand for: one scale and zero point, or one for each item of `axis`."""
+
+    scale: Array
+    zero_point: Array
+    axis: int = 0
+
+    @staticmethod
+    def of(quantization: Quantization) -> Scale:
+        return Scale(np.array(quantization.scale, FLOAT32), np.array(quantization.zero_point))
+
+    def real(self, samples: Array) -> Array:
+        """`samples` has one more axis than the tensor, in front."""
+        shape = (-1, *[1] * ((-1 - self.axis) % max(samples.ndim - 1, 1)))
+        return np.asarray(
+            (samples.astype(FLOAT32) - self.zero_point.astype(FLOAT32).reshape(shape)) * self.scale.reshape(shape)
+        )
+
+
+@dataclass(frozen=True)
+class TensorIndex:
+    """What a file says of the tensors that its main graph computes."""
+
+    names: frozenset[str]
+    scales: Mapping[str, Scale]
+    conversions: Sequence[tuple[str, str]]  # What each quantiser and dequantiser reads and writes.
+    clamped: Mapping[str, str]  # For a tensor that only a Relu or a Clip reads, the result of that.
 
 
 @dataclass(frozen=True)
@@ -69,6 +101,9 @@ class Model(ABC):
     @abstractmethod
     def with_outputs(self, names: Iterable[str]) -> Model:
         """With these inner tensors as further outputs."""
+
+    @abstractmethod
+    def tensor_index(self) -> TensorIndex: ...
 
     @abstractmethod
     def usage(self) -> list[UsageRow]:

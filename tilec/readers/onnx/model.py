@@ -12,8 +12,9 @@ from tilec.frontend.model_inputs import InputSettings, input_names
 from tilec.frontend.protos import names_read, sorted_nodes
 from tilec.ir.dtypes import Array
 from tilec.ir.graph import Graph
-from tilec.readers.model import DeclaredInput, Model, Oracle, UsageRow
+from tilec.readers.model import DeclaredInput, Model, Oracle, TensorIndex, UsageRow
 from tilec.readers.onnx import oracle
+from tilec.readers.onnx.index import tensor_index
 from tilec.readers.onnx.reading import read_graph
 from tilec.readers.onnx.support import node_usage
 
@@ -36,6 +37,9 @@ class OnnxModel(Model):
 
     def with_outputs(self, names: Iterable[str]) -> OnnxModel:
         return replace(self, proto=oracle.with_outputs(self.proto, names))
+
+    def tensor_index(self) -> TensorIndex:
+        return tensor_index(self.proto.graph)
 
     def usage(self) -> list[UsageRow]:
         return node_usage(self.proto)

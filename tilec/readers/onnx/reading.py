@@ -14,11 +14,11 @@ from tilec.ir.graph import Graph, Port, Ports, Quantization
 from tilec.ops.pulp.dialect import is_integer_node
 from tilec.ops.pulp.loose import with_last_axis_softmax
 
-_REARRANGING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+REARRANGING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 # Where an operator takes the scale of its first input, and of its output. The zero point follows the scale.
 _INPUT_SCALE = {"DequantizeLinear": 1, "QLinearConv": 1, "QLinearMatMul": 1, "QGemm": 1}
 _OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "QGemm": 7, "QLinearSoftmax": 3}
-_QONNX = ("Quant", "IntQuant", "BipolarQuant", "Trunc")
+QONNX = ("Quant", "IntQuant", "BipolarQuant", "Trunc")
 _DYNAMIC = ("DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulIntegerToFloat")
 
 
@@ -44,7 +44,7 @@ def is_integer_graph(model: onnx.ModelProto, settings: InputSettings) -> bool:
 
 
 def _is_quantized(node: onnx.NodeProto) -> bool:
-    is_qonnx = node.op_type in _QONNX and len(node.input) > 1  # The dialect's Quant has one input.
+    is_qonnx = node.op_type in QONNX and len(node.input) > 1  # The dialect's Quant has one input.
     return is_qonnx or node.op_type in (*_INPUT_SCALE, *_OUTPUT_SCALE, *_DYNAMIC)
 
 
@@ -60,11 +60,11 @@ def _quantization(graph: onnx.GraphProto, name: str, *, forward: bool) -> Quanti
     for node in graph.node:
         if name not in (node.input[:1] if forward else node.output[:1]):
             continue
-        if node.op_type in _REARRANGING:
+        if node.op_type in REARRANGING:
             return _quantization(graph, node.output[0] if forward else node.input[0], forward=forward)
         if node.op_type in scales:
             names = [item for item in node.input[scales[node.op_type] :][:2] if item]
-            constants = _constants(graph)
+            constants = constants_of(graph)
             values = [tensor_array(constants[item]) for item in names if item in constants]
             if names and [value.size for value in values] == [1] * len(names):
                 scale, *zero_point = (value.item() for value in values)
@@ -72,7 +72,7 @@ def _quantization(graph: onnx.GraphProto, name: str, *, forward: bool) -> Quanti
     return None
 
 
-def _constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+def constants_of(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         for attribute in node.attribute:

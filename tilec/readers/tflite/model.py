@@ -9,7 +9,7 @@ from pathlib import Path
 from tilec.frontend.model_inputs import InputSettings
 from tilec.ir.errors import ModelError
 from tilec.ir.graph import Graph
-from tilec.readers.model import DeclaredInput, Model, OperatorRow, Oracle, UsageRow
+from tilec.readers.model import DeclaredInput, Model, OperatorRow, Oracle, Scale, TensorIndex, UsageRow
 from tilec.readers.tflite.file import Subgraph, decode
 from tilec.readers.tflite.oracle import LiteRt
 from tilec.readers.tflite.reading import problems, read_graph
@@ -42,6 +42,16 @@ class TfliteModel(Model):
                 raise ModelError(f"{self.label} has no tensor {name!r}; use a name from its main graph")
             added.append(numbers[name])
         return replace(self, subgraphs=(replace(main, outputs=tuple(dict.fromkeys([*main.outputs, *added]))), *others))
+
+    def tensor_index(self) -> TensorIndex:
+        tensors, operations = self.subgraphs[0].tensors, self.subgraphs[0].operations
+        converting = [x for x in operations if x.name in ("QUANTIZE", "DEQUANTIZE")]
+        return TensorIndex(
+            frozenset(tensors[number].name for x in operations for number in x.outputs),
+            {x.name: Scale(x.scales, x.zero_points, x.quantized_axis) for x in tensors if x.scales.any()},
+            [(tensors[x.inputs[0]].name, tensors[x.outputs[0]].name) for x in converting],
+            {},  # An activation is part of its operator.
+        )
 
     def usage(self) -> list[UsageRow]:
         return [

@@ -14,6 +14,7 @@ from tilec.frontend.blame import crash_error
 from tilec.frontend.builder import Builder, current
 from tilec.frontend.importer import finished_graph, output_ports
 from tilec.frontend.model_inputs import InputSettings, declare_inputs
+from tilec.frontend.names import named_tensors
 from tilec.frontend.regions import assign, copy_of
 from tilec.frontend.registry import ABSENT
 from tilec.frontend.tensor import Tensor, constant
@@ -40,7 +41,8 @@ def read_graph(subgraphs: Sequence[Subgraph], settings: InputSettings) -> Graph:
             value = copy_of(value) if value.view.buffer in states else value
             outputs[declared.name] = _described(output_ports(declared.name, value), declared)
         runner.store_variables()
-    return finished_graph(builder, inputs, outputs, settings, tuple(runner.declared.values()))
+        named = named_tensors({main.tensors[number].name: x for number, x in runner.main_values.items()})
+    return replace(finished_graph(builder, inputs, outputs, settings, tuple(runner.declared.values())), named=named)
 
 
 def problems(subgraphs: Sequence[Subgraph]) -> Iterator[tuple[Operation, str, str]]:
@@ -94,6 +96,7 @@ class _Runner:
         self._subgraphs, self._operations_run, self._depth = subgraphs, count(), 0
         self.variables: dict[str, Tensor] = {}
         self.declared: dict[str, Variable] = {}
+        self.main_values: dict[int, Any] = {}
 
     def subgraph(self, number: int) -> Subgraph:
         if not 0 < number < len(self._subgraphs):
@@ -126,6 +129,8 @@ class _Runner:
         operations = graph.operations if wanted is None else graph.needed_for(outputs)
         uses = Counter([*outputs, *(number for x in operations if x.name != "SHAPE" for number in x.inputs)])
         values = dict(zip(graph.inputs, inputs))
+        if not self._depth:
+            self.main_values = values
         self._depth += 1
         try:
             with current().attributed_to(current().source):

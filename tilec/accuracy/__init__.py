@@ -1,0 +1,1 @@
+"""Inner tensors and accuracy: `tilec run --dump` and `tilec accuracy`."""
