@@ -10,12 +10,12 @@ from onnx import TensorProto, helper
 import tilec
 from harness.random_models import Generator
 from harness.runs import check_plan_as_c, run_plan
-from tilec.plans.graphs import model_graph
 from tilec.ir.errors import FitError
 from tilec.ir.evaluate import evaluate
 from tilec.planner.timeline import layer_names
 from tilec.planner.variants import methods_of
 from tilec.plans.flags import read_flags
+from tilec.plans.graphs import model_graph
 from tilec.readers.source import open_model
 
 NETWORKS = 10  # In one model.

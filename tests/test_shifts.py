@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 import tilec
 from tests.command import refusal, tilec_command
 from tests.models import model
-from tilec.plans.graphs import model_graph
 from tilec.ir.evaluate import evaluate
 from tilec.ir.expr import NAMED_FORM
 from tilec.ir.graph import layers
 from tilec.ir.requantization import IntegerShift
 from tilec.plans.flags import read_flags
+from tilec.plans.graphs import model_graph
 from tilec.readers.source import open_model
 
 ROWS = 600

@@ -6,7 +6,7 @@ import html
 import math
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -19,13 +19,14 @@ from tilec.ir.errors import FitError, ScheduleError, TilecError
 from tilec.ir.graph import Graph
 from tilec.ir.schedule import Schedule
 from tilec.planner.planning import Planned, plan_graph
-from tilec.plans.figures import StageFigures, stage_figures, totals
+from tilec.plans.figures import StageFigures, stage_figures
 from tilec.plans.flags import PlanningFlags, Request, read_flags
 from tilec.plans.graphs import model_graph
 from tilec.plans.pixels import shape_for_frame
 from tilec.plans.plan_file import read_plan_file, write_plan_file
 from tilec.plans.results import layer_results
 from tilec.plans.samples import random_inputs
+from tilec.plans.summary import summary
 from tilec.plans.what_if import shifted_cycles
 from tilec.readers.model import Model
 from tilec.readers.source import ModelLike, named_arrays, open_model
@@ -102,11 +103,7 @@ class Plan:
 
     def summary(self) -> dict[str, Any]:
         """What `tilec plan --json` prints."""
-        return {
-            "model": self.model.label,
-            **totals(self.planned, self.stages),
-            "stages": list(map(asdict, self.stages)),
-        }
+        return {"model": self.model.label, **summary(self.planned, self.stages)}
 
     @cached_property
     def cycles_with_shifts(self) -> int | None:
@@ -256,7 +253,9 @@ class Plan:
     def _page(self) -> str:
         from tilec.report.plan_page import plan_page  # Plotly is slow to import.
 
-        return plan_page(self.model.label, self.planned, self.stages, self.cycles_with_shifts)
+        return plan_page(
+            self.model.label, self.request, self.planned, self.stages, self.notices, self.cycles_with_shifts
+        )
 
     def emit(
         self,

@@ -8,9 +8,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from bench.cost_model.workloads import WORKLOADS
-from tilec.plans.graphs import model_graph
 from tilec.planner.decisions import Decision, decisions, replay
 from tilec.plans.flags import read_flags
+from tilec.plans.graphs import model_graph
 from tilec.readers.source import open_model
 
 

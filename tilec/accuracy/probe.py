@@ -40,7 +40,9 @@ class Probe:
             engine="cluster",
         )
         progress("planning the layers one by one")
-        self._executor = Executor(plan_graph(replace(graph, outputs={**graph.outputs, **ports}), roomy).schedule, progress)
+        self._executor = Executor(
+            plan_graph(replace(graph, outputs={**graph.outputs, **ports}), roomy).schedule, progress
+        )
         self.sample_bytes = sum(buffer.nbytes for buffer in buffers)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:

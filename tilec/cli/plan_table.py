@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from tilec.api import Plan
 from tilec.cli.terminal import print_table, say, shortened, terminal_width
@@ -10,9 +10,12 @@ from tilec.ir.errors import TilecError
 from tilec.ir.graph_text import graph_text
 from tilec.ir.schedule_text import schedule_text
 from tilec.kernels.cluster import ClusterEngine
-from tilec.plans.figures import LayerFigures, tile_text
+from tilec.plans.figures import LayerFigures, StageFigures, tile_text, tiles_text
 
-_NARROW = 118  # Below this many columns, there is no room for operators and tensor names.
+_TILING = ("layer", "engine", "tile", "tiles", "buffer", "to", "L1", "DMA", "cycles", "limit")
+_WORK = ("MACs", "MACs/cycle", "weights")
+_NAMES = ("ops", "output")
+_WIDTH_FOR_WORK, _WIDTH_FOR_NAMES = 116, 150  # A narrower terminal gets the work in a table of its own.
 _TEXTS: dict[str, Callable[[Plan], str]] = {
     "graph": lambda plan: graph_text(plan.graph, plan.planned.timeline.names),
     "schedule": lambda plan: schedule_text(plan.schedule),
@@ -35,23 +38,17 @@ def _print_json(plan: Plan) -> None:
 
 
 def _print_stages(plan: Plan) -> None:
-    summary, spare = plan.summary(), terminal_width() - _NARROW
-    rows: list[list[object]] = []
-    for stage in plan.stages:
-        for layer in stage.layers:
-            tiles = f"{stage.tiles:,}" if stage.runs == 1 else f"{stage.runs}x{stage.tiles}"
-            figures: list[object] = [tiles, stage.buffering, stage.output_in, stage.l1_bytes, stage.dma_bytes]
-            figures += [stage.cycles, stage.limited_by]
-            if layer is not stage.layers[-1]:
-                figures = ["", "fused", *[""] * 5]
-            named = [shortened("+".join(layer.ops), 18), shortened(layer.output, 12 + spare)] if spare >= 0 else []
-            marked = layer.id + "*" * bool(_notes(layer))
-            rows.append([marked, layer.engine, tile_text(layer).replace(",", " "), *figures, *named])
-    headers = ["layer", "engine", "tile", "tiles", "buffer", "to", "L1", "DMA", "cycles", "limit"]
-    headers += ["ops", "output"] * (spare >= 0)
-    footer = ["total", "", "", "", "", "", summary["l1_bytes"], summary["dma_bytes"], summary["cycles"], "", "", ""]
-    print_table(headers, rows, right=("tiles", "L1", "DMA", "cycles"), wrap=("tile", "output"), footer=footer)
-    say()
+    summary, width = plan.summary(), terminal_width()
+    rows = [_cells(stage, layer, width) for stage in plan.stages for layer in stage.layers]
+    total = {"layer": "total", "L1": summary["l1_bytes"], "DMA": summary["dma_bytes"], "cycles": summary["cycles"]}
+    total |= _work_cells(summary["macs"], summary["macs_per_cycle"], summary["weight_bytes"])
+    if width >= _WIDTH_FOR_WORK:
+        _print_columns([*_TILING, *_WORK, *(_NAMES if width >= _WIDTH_FOR_NAMES else ())], rows, total)
+    else:
+        _print_columns(_TILING, rows, total)
+        working = [row | {"layer": row["stage"]} for row in rows if row.get("MACs") or row.get("weights")]
+        if working:
+            _print_columns(["layer", *_WORK], working, total)
     noted: dict[str, list[str]] = {}
     for layer in (layer for stage in plan.stages for layer in stage.layers):
         for note in _notes(layer):
@@ -64,6 +61,40 @@ def _print_stages(plan: Plan) -> None:
     if (cycles := plan.cycles_with_shifts) is not None:
         gain = f"{cycles:,} cycles ({summary['cycles'] / cycles:.2f}x as fast)"
         say(f"Shift   --requantize shift would take {gain}")
+
+
+def _cells(stage: StageFigures, layer: LayerFigures, width: int) -> dict[str, object]:
+    cells: dict[str, object] = {
+        "layer": layer.id + "*" * bool(_notes(layer)),
+        "engine": layer.engine,
+        "tile": tile_text(layer).replace(",", " "),
+        "buffer": "fused",
+        "ops": shortened("+".join(layer.ops), 18),
+        "output": shortened(layer.output, 12 + max(width - _WIDTH_FOR_NAMES, 0)),
+    }
+    if layer is not stage.layers[-1]:
+        return cells
+    return cells | {
+        "stage": " to ".join(dict.fromkeys([stage.layers[0].id, layer.id])),
+        "tiles": tiles_text(stage),
+        "buffer": stage.buffering,
+        "to": stage.output_in,
+        "L1": stage.l1_bytes,
+        "DMA": stage.dma_bytes,
+        "cycles": stage.cycles,
+        "limit": stage.limited_by,
+        **_work_cells(stage.macs, stage.macs_per_cycle, stage.weight_bytes),
+    }
+
+
+def _work_cells(macs: int, per_cycle: float, weight_bytes: int) -> dict[str, object]:
+    return {"MACs": macs or "", "MACs/cycle": f"{per_cycle:.2f}" if macs else "", "weights": weight_bytes or ""}
+
+
+def _print_columns(headers: Sequence[str], rows: Sequence[Mapping[str, object]], total: Mapping[str, object]) -> None:
+    *lines, footer = ([row.get(header, "") for header in headers] for row in (*rows, total))
+    print_table(headers, lines, right=("tiles", "L1", "DMA", "cycles", *_WORK), wrap=("tile", "output"), footer=footer)
+    say()
 
 
 def _notes(layer: LayerFigures) -> list[str]:

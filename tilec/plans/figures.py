@@ -1,25 +1,26 @@
 """The figures of a plan: per stage, and in total."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from tilec.ir.graph import Layer, Named, Nest
 from tilec.ir.memories import Memory
 from tilec.ir.schedule import TILE, Stage, stages_in
 from tilec.ir.transfers import Traffic, over_tiles, stage_traffic
-from tilec.kernels.contraction import contraction
+from tilec.ir.view import Buffer
 from tilec.planner.groups import Member
 from tilec.planner.options import Option
 from tilec.planner.planning import Planned
 from tilec.planner.settings import Settings
 from tilec.planner.spans import TileLoops
 from tilec.planner.variants import allowed_engines, declined
-
-_L1_BOUND_SHARE = 1.15  # A stage whose tiles make it move this much more than it must is held back by L1.
+from tilec.plans.causes import limit
+from tilec.plans.results import layer_results
 
 
 @dataclass(frozen=True)
@@ -57,20 +58,26 @@ class StageFigures:
     dma_cycles: int
     limited_by: str
     macs: int
+    macs_per_cycle: float
+    weight_bytes: int  # Constants that several stages read count in the first.
 
 
 def stage_figures(planned: Planned, settings: Settings) -> list[StageFigures]:
     schedule, timeline, choice = planned.schedule, planned.timeline, planned.choice
     resident = timeline.live_bytes(list(choice.resident))
-    figures, prefetched = [], Traffic()
+    figures, prefetched, counted = [], Traffic(), set[Buffer]()
+    results = layer_results(schedule.graph)
     for (stage, runs), option, cycles in zip(stages_in(schedule.body), choice.options, choice.cycles):
         own, ahead = stage_traffic(stage)
         cost, group, style = option.cost, option.group, option.tiling.style
         dma_bytes = own.dma_bytes + prefetched.dma_bytes
         shared = option.overwrites.nbytes if option.overwrites in option.resident and option.overwrites else 0
+        macs = sum(_macs(member.layer) for member in group.members)
+        constants = {stream.buffer for stream in group.streams if stream.buffer.is_constant} - counted
+        counted |= constants
         figures.append(
             StageFigures(
-                tuple(_layers(stage, option, settings, planned.l1_bytes)),
+                tuple(_layers(stage, option, settings, planned, results)),
                 tuple(group.loops[loop].name for loop in style.order),
                 stage.tiles,
                 runs,
@@ -83,15 +90,19 @@ def stage_figures(planned: Planned, settings: Settings) -> list[StageFigures]:
                 cycles * runs,
                 cost.compute_cycles * runs,
                 cost.dma_cycles * runs,
-                _limit(option, dma_bytes, stage.tiles),
-                runs * sum(prod(loop.extent for loop in x.layer.loops) for x in group.members if contraction(x.layer)),
+                limit(option, settings, timeline.alignment),
+                macs * runs,
+                _per_cycle(macs, cycles),
+                sum(timeline.aligned(buffer.nbytes) for buffer in constants),
             )
         )
         prefetched = ahead
     return figures
 
 
-def _layers(stage: Stage, option: Option, settings: Settings, l1_bytes: int) -> Iterator[LayerFigures]:
+def _layers(
+    stage: Stage, option: Option, settings: Settings, planned: Planned, results: Mapping[Layer, list[Named]]
+) -> Iterator[LayerFigures]:
     loops = TileLoops.of(option)
     for call, member in zip(stage.last_calls, option.group.members):
         layer, source = member.layer, member.layer.source
@@ -100,7 +111,7 @@ def _layers(stage: Stage, option: Option, settings: Settings, l1_bytes: int) -> 
             id=call.name,
             ops=source.op_types,
             node=source.node_name,
-            output=source.output_name,
+            output=next((x.name for x in results[planned.timeline.layers[member.position]]), source.output_name),
             dtype=layer.outputs[0].dtype.name,
             extents={loop.name: loop.extent for loop in layer.loops},
             tile={loop.name: span.max_extent for loop, span in zip(layer.loops, loops.box(member.box))},
@@ -108,20 +119,20 @@ def _layers(stage: Stage, option: Option, settings: Settings, l1_bytes: int) -> 
             notes=source.notes + ("works on L2 directly",) * bool(option.tiling.style.direct),
             engine=call.whole.engine,
             method=call.whole.name,
-            declined=declined(call.whole, loops.extents(member), engines, l1_bytes),
+            declined=declined(call.whole, loops.extents(member), engines, planned.l1_bytes),
         )
 
 
-def _limit(option: Option, dma_bytes: int, tiles: int) -> str:
-    cost, style = option.cost, option.tiling.style
-    moved = [stream for number, stream in enumerate(option.group.streams) if number not in style.resident]
-    moved = [stream for stream in moved if stream.buffer not in option.group.in_weight_memory]
-    compulsory = sum(stream.view.size * stream.buffer.dtype.itemsize for stream in moved)
-    if cost.dma_cycles <= cost.compute_cycles and cost.cycles <= _L1_BOUND_SHARE * cost.compute_cycles:
-        return "compute"
-    if tiles > 1 and (dma_bytes > _L1_BOUND_SHARE * compulsory or not style.double):
-        return "L1"
-    return "compute" if cost.dma_cycles <= cost.compute_cycles else "L3" if style.in_l3 else "DMA"
+def _macs(layer: Layer) -> int:
+    """Of a sum of two tensors' products, whichever kernel takes it."""
+    if not isinstance(layer, Nest) or layer.term is None or (layer.reducer, layer.term.op) != ("add", "mul"):
+        return 0
+    first, second = (set(factor.find("input")) for factor in layer.term.args)
+    return prod(loop.extent for loop in layer.loops) if first and second and first != second else 0
+
+
+def _per_cycle(macs: int, cycles: int) -> float:
+    return round(macs / cycles, 6) if cycles else 0.0
 
 
 def _cycles_bound(planned: Planned, stages: list[StageFigures]) -> int:
@@ -172,6 +183,7 @@ def totals(planned: Planned, stages: list[StageFigures]) -> dict[str, Any]:
         "l2_weight_bytes": schedule.sizes[Memory.WEIGHTS],
         "weight_memory_bytes": schedule.sizes[Memory.WEIGHT_MEMORY],
         "macs": sum(stage.macs for stage in stages),
+        "macs_per_cycle": _per_cycle(sum(stage.macs for stage in stages), cycles),
         "dma_bytes": sum(stage.dma_bytes for stage in stages),
         "dma_commands": sum(stage.dma_commands for stage in stages),
         "l3_traffic_bytes": sum(stage.l3_traffic_bytes for stage in stages),
@@ -189,3 +201,13 @@ def tile_text(layer: LayerFigures) -> str:
         axis: size for axis, size in layer.tile.items() if axis not in layer.reductions or size < layer.extents[axis]
     }
     return ",".join(f"{axis}={size}" for axis, size in (shown or layer.tile).items()) or "-"
+
+
+def tiles_text(stage: StageFigures) -> str:
+    return f"{stage.tiles:,}" if stage.runs == 1 else f"{stage.runs}x{stage.tiles}"
+
+
+def short_count(count: int) -> str:
+    """`2.36M` is 2,360,000. Nothing for 0."""
+    power = next((power for power in (9, 6) if count >= 10**power), 0)
+    return f"{count / 10**power:,.2f}{'G' if power == 9 else 'M'}" if power else f"{count:,}" * bool(count)

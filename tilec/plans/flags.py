@@ -60,6 +60,8 @@ class Request:
     requantize: Requantize = "exact"
     pixels: dict[str, Normalisation] = field(default_factory=dict)
     quantized_io: bool = False
+    target_source: str | None = None  # The name or the file, where one was given.
+    inputs_source: str | None = None
 
 
 def read_flags(flags: PlanningFlags) -> Request:
@@ -94,7 +96,13 @@ def read_flags(flags: PlanningFlags) -> Request:
         _one_of("--requantize", flags.get("requantize", "exact"), get_args(Requantize)),
         _pairs("--pixels", flags.get("pixels"), "image=0/255 or image=124,116,104/58,57,57", _normalisation),
         bool(flags.get("quantized_io", False)),
+        _source(flags.get("target")),
+        _source(flags.get("inputs")),
     )
+
+
+def _source(given: Any) -> str | None:
+    return str(given) if isinstance(given, str | PathLike) else None
 
 
 def _budget(flag: str, size: int | str | None, memory: Capacity, notices: list[str]) -> int | None:

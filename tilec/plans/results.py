@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from tilec.ir.graph import Graph, Layer, Named, Port, layers
+from tilec.ir.schedule import Schedule
 from tilec.ir.view import Buffer
 
 
@@ -29,3 +30,13 @@ def layer_results(graph: Graph) -> dict[Layer, list[Named]]:
         ]
         for layer in layers(graph.nodes)
     }
+
+
+def buffer_labels(schedule: Schedule) -> dict[Buffer, str]:
+    """For people: a tensor's name in the file, or else the layer that the buffer belongs to."""
+    labels: dict[Buffer, str] = {}
+    for call in reversed([call for stage in schedule.stages for call in stage.calls]):  # The first one wins.
+        labels |= {x.buffer: f"weights of {call.name}" for x in call.layer.inputs if x.buffer.is_constant}
+        labels |= {x.buffer: f"result of {call.name}" for x in call.layer.outputs}
+    labels |= {x.view.buffer: x.name for found in layer_results(schedule.graph).values() for x in found}
+    return labels | {port.buffer: port.name for port in schedule.graph.input_ports}

@@ -14,7 +14,8 @@ import numpy as np
 from tilec.api import plan
 from tilec.ir.errors import TilecError
 from tilec.planner.alternatives import runners_up
-from tilec.plans.flags import PlanningFlags, read_flags
+from tilec.plans.command import pin_text
+from tilec.plans.flags import PlanningFlags, Request, read_flags
 from tilec.readers.model import Model
 from tilec.readers.source import named_arrays, open_model
 from tilec.targets import load_target
@@ -118,5 +119,8 @@ def layer_jobs(subject: Subject, job: Job, layer: str) -> Iterator[Job]:
     yield from (pinned("yours", pin) for pin in own)
 
 
-def pin_text(layer: str, sizes: Mapping[str, int]) -> str:
-    return f"{layer}:{','.join(f'{axis}={size}' for axis, size in sizes.items())}"
+def job_requests(jobs: Sequence[Job], flags: Mapping[str, Any]) -> list[Request]:
+    """Each with the files that the sweep's own `flags` name."""
+    targets = {load_target(name).name: name for name in _items("target", flags.get("target", "siracusa"))}
+    requests = [read_flags(cast(PlanningFlags, job.flags | {"inputs": flags.get("inputs")})) for job in jobs]
+    return [replace(request, target_source=targets[request.settings.target.name]) for request in requests]

@@ -17,7 +17,8 @@ from tilec.api import Plan, plan
 from tilec.check import compare
 from tilec.ir.errors import FitError, TilecError
 from tilec.ir.evaluate import evaluate
-from tilec.sweep.jobs import Job, Subject, pin_text
+from tilec.plans.command import pin_text
+from tilec.sweep.jobs import Job, Subject
 from tilec.sweep.rows import Row
 
 _TIMING_SECONDS = 0.2
