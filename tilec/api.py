@@ -24,7 +24,6 @@ from tilec.plans.flags import PlanningFlags, Request, read_flags
 from tilec.plans.graphs import model_graph
 from tilec.plans.pixels import shape_for_frame
 from tilec.plans.plan_file import read_plan_file, write_plan_file
-from tilec.plans.results import layer_results
 from tilec.plans.samples import random_inputs
 from tilec.plans.summary import summary
 from tilec.plans.what_if import shifted_cycles
@@ -33,7 +32,7 @@ from tilec.readers.source import ModelLike, named_arrays, open_model
 from tilec.validate import validate
 
 if TYPE_CHECKING:
-    from tilec.accuracy.probe import Probe
+    from tilec.accuracy.dump import Dump
     from tilec.host.batch import BatchProgress
     from tilec.host.executor import Executor, Run
 
@@ -172,14 +171,13 @@ class Plan:
         """Every layer's result and the outputs, by the file's tensor names and in its shapes."""
         plan, named = self._prepared(inputs, 1)
         outputs = plan.executor.run(named).outputs
-        return plan._probe.run(named) | outputs
+        return plan._dump.run(named) | outputs
 
     @cached_property
-    def _probe(self) -> Probe:
-        from tilec.accuracy.probe import Probe
+    def _dump(self) -> Dump:
+        from tilec.accuracy.dump import Dump
 
-        results = [named for found in layer_results(self.graph).values() for named in found]
-        return Probe(self.graph, results, self.request.settings, self._progress)
+        return Dump(self.model, self.request, self.graph, self._progress)
 
     def accuracy(
         self,

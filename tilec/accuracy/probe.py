@@ -40,19 +40,19 @@ class Probe:
             engine="cluster",
         )
         progress("planning the layers one by one")
-        self._executor = Executor(
+        self.executor = Executor(
             plan_graph(replace(graph, outputs={**graph.outputs, **ports}), roomy).schedule, progress
         )
         self.sample_bytes = sum(buffer.nbytes for buffer in buffers)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        outputs = self._executor.run(inputs).outputs
+        outputs = self.executor.run(inputs).outputs
         tensors = self._tensors({buffer: outputs[key][np.newaxis] for buffer, key in self._keys.items()})
         return {name: np.array(samples[0], order="C") for name, samples in tensors.items()}
 
     def run_batch(self, inputs: Mapping[str, Any], threads: int) -> dict[str, Array]:
         """Each tensor behind an axis of samples. Each input must have one too."""
-        outputs = self._executor.run_batch(inputs, threads=threads).outputs
+        outputs = self.executor.run_batch(inputs, threads=threads).outputs
         return self._tensors({buffer: outputs[key].reshape(-1, buffer.size) for buffer, key in self._keys.items()})
 
     def _tensors(self, rows: Mapping[Buffer, Array]) -> dict[str, Array]:

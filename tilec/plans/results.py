@@ -37,6 +37,7 @@ def buffer_labels(schedule: Schedule) -> dict[Buffer, str]:
     labels: dict[Buffer, str] = {}
     for call in reversed([call for stage in schedule.stages for call in stage.calls]):  # The first one wins.
         labels |= {x.buffer: f"weights of {call.name}" for x in call.layer.inputs if x.buffer.is_constant}
-        labels |= {x.buffer: f"result of {call.name}" for x in call.layer.outputs}
+        role = "result of" if call.method is call.whole.parts[-1] else "inside"
+        labels |= {x.buffer: f"{role} {call.name}" for x in call.layer.outputs}
     labels |= {x.view.buffer: x.name for found in layer_results(schedule.graph).values() for x in found}
     return labels | {port.buffer: port.name for port in schedule.graph.input_ports}

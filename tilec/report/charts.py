@@ -20,9 +20,3 @@ def figure(traces: Sequence[Any], height: int, **layout: Any) -> Any:
     return go.Figure(
         traces, {"template": "simple_white", "height": height, "margin": margin, "legend": legend} | layout
     )
-
-
-def size_axis(largest: int) -> tuple[int, dict[str, Any]]:
-    """The bytes in one unit, and an axis in that unit. As in the flags, `k` is 1024."""
-    unit, suffix = (1 << 20, "M") if largest >= 4 << 20 else (1 << 10, "k") if largest >= 2 << 10 else (1, "")
-    return unit, {"ticksuffix": suffix, "exponentformat": "none"}

@@ -31,7 +31,7 @@ class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[Any]]
     caption: str = ""
-    cut: Sequence[str] = ()  # The columns that get what width is left, and lose the start of a longer text.
+    cut: Sequence[str] = ()  # The columns that get what width is left, and cut a longer text short.
     wrapped: Sequence[str] = ()  # Those whose text takes more lines instead.
 
 

@@ -68,11 +68,15 @@ def _budgets(planned: Planned, settings: Settings) -> Iterator[Total]:
     for name, memories in BUDGETS.items():
         used, budget = sum(sizes[memory] for memory in memories), getattr(settings, f"{name}_bytes")
         free = getattr(settings.target, name).free_bytes
-        caption = f"{_BUDGET_NAMES[name]} bytes" + (", the least" if budget is None else f" of {format_size(budget)}")
+        caption = f"{_BUDGET_NAMES[name]} bytes" + (", the least" if budget is None else f" of {_size(budget)}")
         caption += f": {sizes[Memory.L2]:,} of arena" if name == "l2" else ""
-        caption += f"; does not fit the target's {format_size(free)}" if used > free else ""
+        caption += f"; does not fit the target's {_size(free)}" if used > free else ""
         if used or name in ("l1", "l2"):
             yield Total(used, caption, is_alarming=used > free)
+
+
+def _size(size: int) -> str:
+    return f"{size:,}" if size % 1024 else format_size(size)
 
 
 def _memory_maps(planned: Planned, stages: Sequence[StageFigures], charts: TimeCharts) -> Iterator[Section]:
@@ -102,7 +106,7 @@ def _loop_table(loops: Sequence[LoopFigures], stages: Sequence[StageFigures]) ->
 def _layer_table(stages: Sequence[StageFigures]) -> Table:
     rows = [_stage_cells(number, stage) for number, stage in enumerate(stages, 1)]
     headers, caption = list(rows[0] if rows else ()), "Fused layers share a row. L1, DMA and weights are bytes."
-    return Table("Layers", headers, [list(row.values()) for row in rows], caption, cut=["operators", "node"])
+    return Table("Layers", headers, [list(row.values()) for row in rows], caption, cut=["operators", "node", "output"])
 
 
 def _stage_cells(number: int, stage: StageFigures) -> dict[str, Any]:
@@ -113,7 +117,7 @@ def _stage_cells(number: int, stage: StageFigures) -> dict[str, Any]:
         "limit": stage.limited_by,
         "MACs": Cell(short_count(stage.macs), stage.macs),
         "/cycle": stage.macs_per_cycle or None,
-        "weights": stage.weight_bytes,
+        "weights": stage.weight_bytes or None,
         "L1": stage.l1_bytes,
         "DMA": stage.dma_bytes,
         "engine": [layer.engine for layer in stage.layers],
@@ -123,7 +127,8 @@ def _stage_cells(number: int, stage: StageFigures) -> dict[str, Any]:
         "buffer": stage.buffering,
         "to": stage.output_in,
         "operators": ["+".join(layer.ops) for layer in stage.layers],
-        "node": [layer.node or layer.output for layer in stage.layers],
+        "node": [layer.node for layer in stage.layers],
+        "output": [layer.output for layer in stage.layers],
     }
 
 

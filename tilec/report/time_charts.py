@@ -1,4 +1,7 @@
-"""The figures that share a plan's axis of cycles: its lanes and its memory maps."""
+"""The figures that share a plan's axis of cycles: its lanes and its memory maps.
+
+A bar's name is its `customdata`, of which the page shows as much as there is room for.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate, groupby
@@ -22,7 +25,6 @@ from tilec.report.charts import (
     RED,
     figure,
     label,
-    size_axis,
 )
 from tilec.report.lanes import CORES, DMA, L3, lanes
 
@@ -59,12 +61,16 @@ class TimeCharts:
             rows.append("loops" + " " * depth)
             spans = [self._span(loop.first_stage, loop.last_stage + 1) for loop in loops]
             hovers = [f"{loop_text(x)}<br>each moves {x.step_dma_bytes:,} bytes by DMA" for x in loops]
-            traces.append(_lane(rows[-1], spans, hovers, "#d6bcfa", text=list(map(loop_text, loops)), showlegend=False))
+            traces.append(
+                _lane(rows[-1], spans, hovers, "#d6bcfa", customdata=list(map(loop_text, loops)), showlegend=False)
+            )
         for limit, colour in LIMIT_COLOURS.items():
             own = {place: stage for place, stage in enumerate(self._stages) if stage.limited_by == limit}
             spans, names = [self._span(place, place + 1) for place in own], list(map(stage_name, own.values()))
             hovers = [f"{stage_name(x)}<br>{x.cycles:,} cycles, limited by {limit}" for x in own.values()]
-            traces += [_lane("layers", spans, hovers, colour, text=names, name=f"limited by {limit}")] if own else []
+            traces += (
+                [_lane("layers", spans, hovers, colour, customdata=names, name=f"limited by {limit}")] if own else []
+            )
         busy = lanes(planned, self._starts)
         actors = [CORES, *sorted(busy.keys() - {CORES, DMA, L3}), DMA, *busy.keys() & {L3}]
         for kind, colour in _BUSY_COLOURS.items():
@@ -75,11 +81,11 @@ class TimeCharts:
             traces.append(_lane([actor for actor, _ in bars], spans, hovers, colour, name=kind, marker_line=outline))
         rows += ["layers", *actors]
         axis = {"type": "category", "categoryarray": rows[::-1], "range": [-0.5, len(rows) - 0.5], "fixedrange": True}
-        return self._figure(traces, 75 + _LANE_PIXELS * len(rows), axis)
+        return self._figure(traces, 110 + _LANE_PIXELS * len(rows), axis)
 
     def memory_map(self, occupants: Sequence[Occupant], peak: Peak) -> Any:
         top = max((x.offset + x.bytes for x in occupants), default=1)
-        (unit, axis), traces = size_axis(top), []
+        (unit, axis), traces = _size_axis(top), []
         for kind, colour in _BLOCK_COLOURS.items():
             if own := [x for x in occupants if x.kind == kind]:
                 spans = [self._span(x.start, x.stop) for x in own]
@@ -89,7 +95,7 @@ class TimeCharts:
                     width=[stop - start for start, stop in spans],
                     base=[x.offset / unit for x in own],
                     y=[x.bytes / unit for x in own],
-                    text=[label(x.name, 32) for x in own],
+                    customdata=[x.name for x in own],
                     hovertext=list(map(self._hover, own)),
                     **_bar_style(colour, 0.7 if len(self._stages) < 80 else 0.2),
                 )
@@ -121,7 +127,6 @@ class TimeCharts:
             height,
             barmode="overlay",
             showlegend=True,
-            uniformtext={"mode": "hide", "minsize": 11},
             xaxis={"title": "predicted cycles", "range": [0, self._starts[-1] or 1], "tickformat": ",d"},
             yaxis=yaxis | {"automargin": False},
             shapes=[shade | {"x0": start, "x1": stop, "opacity": 0.08, "line": {"width": 0}} for start, stop in spans],
@@ -143,4 +148,10 @@ def _lane(row: Any, spans: Sequence[tuple[float, float]], hovers: Sequence[str],
 def _bar_style(colour: str, outline: float) -> dict[str, Any]:
     marker = {"color": colour, "line": {"color": "white", "width": outline}}
     text = {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0, "textfont": {"size": 11}}
-    return {"hoverinfo": "text", "marker": marker, **text}
+    return {"hoverinfo": "text", "constraintext": "none", "marker": marker, **text}
+
+
+def _size_axis(largest: int) -> tuple[int, dict[str, Any]]:
+    """The bytes in one unit, and an axis in that unit. As in the flags, `k` is 1024."""
+    unit, suffix = (1 << 20, "M") if largest >= 4 << 20 else (1 << 10, "k") if largest >= 2 << 10 else (1, "")
+    return unit, {"ticksuffix": suffix, "tickformat": ",~f"}

@@ -7,12 +7,13 @@ from typing import Any
 import plotly.graph_objects as go
 
 from tilec.ir.sizes import MAX_MEMORY_BYTES, format_size, parse_size
-from tilec.report.charts import BLUE, GREEN, GREY, ORANGE, figure, label, size_axis
+from tilec.report.charts import BLUE, GREEN, GREY, ORANGE, figure, label
 from tilec.report.page import Cell, Section, Table, Total, page
 from tilec.sweep.rows import Row
 
 _FLAGS = ("model", "target", "l1", "l2", "l3", "engine", "requantize", "objective", "buffering")
 _SIZES = ("l1", "l2", "l3")
+_WIDE_RANGE = 20  # Cycles further apart than this get a logarithmic axis.
 _ORIGIN_COLOURS = {"solver": BLUE, "runner-up": GREY, "yours": GREEN}
 
 
@@ -25,10 +26,8 @@ def sweep_page(rows: Sequence[Row], commands: Mapping[str, str], notices: Sequen
         parts.append(Section("The layer's cycles", caption, _by_tiling(rows, varied)))
     else:
         caption = "Filled points are the Pareto front; the star is its knee."
-        unit, axis = size_axis(max(row.dma_bytes or 0 for row in rows))
-        cycles = _against_l1(rows, varied, "cycles", 1, {"title": "predicted cycles", "tickformat": ",d"})
-        traffic = _against_l1(rows, varied, "dma_bytes", unit, {"title": "DMA bytes", **axis})
-        parts += [Section("Cycles against L1", caption, cycles), Section("Traffic against L1", caption, traffic)]
+        parts.append(Section("Cycles against L1", caption, _against_l1(rows, varied, "cycles", "predicted cycles")))
+        parts.append(Section("Traffic against L1", caption, _against_l1(rows, varied, "dma_bytes", "DMA bytes")))
     records = [_cells(row, varied or ["l1"], commands[row.key]) for row in rows]
     headers = [name for name in records[0] if any(record[name] for record in records)]
     caption = "L1, L2, weights, DMA and L3 are bytes. Each command plans its row again."
@@ -88,7 +87,7 @@ def _hover(row: Row, flags: Sequence[str]) -> str:
     return "<br>".join(lines + [f"{size / 1024:,.1f}k {what} ({size:,} bytes)" for what, size in sizes.items()])
 
 
-def _against_l1(rows: Sequence[Row], varied: Sequence[str], column: str, unit: int, yaxis: dict[str, Any]) -> Any:
+def _against_l1(rows: Sequence[Row], varied: Sequence[str], column: str, title: str) -> Any:
     series: dict[str, list[Row]] = {}
     fitting, others = [row for row in rows if row.l1_bytes], [name for name in varied if name != "l1"]
     for row in sorted(fitting, key=lambda row: row.l1_bytes or 0):
@@ -97,7 +96,7 @@ def _against_l1(rows: Sequence[Row], varied: Sequence[str], column: str, unit: i
         go.Scatter(
             name=name,
             x=[row.l1_bytes for row in own],
-            y=[getattr(row, column) / unit for row in own],
+            y=[getattr(row, column) for row in own],
             hovertext=[_hover(row, ["l1", *others]) for row in own],
             hoverinfo="text",
             mode="lines+markers",
@@ -109,7 +108,11 @@ def _against_l1(rows: Sequence[Row], varied: Sequence[str], column: str, unit: i
         for name, own in series.items()
     ]
     xaxis = {"title": "L1 in use", **_logarithmic_sizes([row.l1_bytes or 1 for row in fitting] or [1])}
-    return figure(traces, 380, xaxis=xaxis, yaxis=yaxis | {"rangemode": "tozero"}, showlegend=True)
+    values = [getattr(row, column) for row in fitting] or [1]
+    is_wide = max(values) > _WIDE_RANGE * min(values)
+    counts = {"tickformat": ",d", **({"type": "log", "dtick": "D2"} if is_wide else {"rangemode": "tozero"})}
+    yaxis = _logarithmic_sizes([size or 1 for size in values]) if column.endswith("_bytes") else counts
+    return figure(traces, 380, xaxis=xaxis, yaxis={"title": title, **yaxis}, showlegend=True)
 
 
 def _logarithmic_sizes(sizes: Sequence[int]) -> dict[str, Any]:
