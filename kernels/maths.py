@@ -1,6 +1,6 @@
 """float32 exp, sigmoid, tanh and erf as plain arithmetic: vectors on the host, and equal bits on the chip.
 
-None divides, as the chip's eight cores share one slow divider. Each is within six units in the last place. exp and
+None divides, as the chip's eight cores share one slow divider. Each is within eight units in the last place. exp and
 sigmoid give 0 below 1.7e-38.
 """
 
@@ -13,9 +13,8 @@ from tilec.ir.expr import Expr, const
 
 # Adding this rounds to a whole number, and leaves that in the low bits, as the exponent of half its power of two.
 _ROUNDER = 1.5 * 2**23 + 126
-_LN2_HIGH = round(math.log(2) * 2**12) / 2**12  # Few enough bits that its multiples are exact.
 _UNDERFLOW = -87.4  # That exponent is 0 here.
-_RECIPROCAL_BITS = 0x7EF311C7  # Less a float's bits, they are those of its reciprocal to 5%.
+_RECIPROCAL_BITS = 0x7EF311C7 - 2**31  # Less the bits of x, they are those of -1 / x to 5%.
 
 # Minimax fits, from the constant term up. Each ratio is of polynomials in x^2, and its limit is where it first gives 1.
 _TWICE_EXP = (2.0, 1.9999994, 0.99998295, 0.33335274, 0.083796196, 0.016580567)
@@ -31,42 +30,42 @@ _ERF = (
 )
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    value = const(coefficients[-1], FLOAT32)
+def _polynomial(x: Expr, coefficients: Sequence[float], sign: int = 1) -> Expr:
+    value = const(sign * coefficients[-1], FLOAT32)
     for coefficient in coefficients[-2::-1]:
-        value = fma(value, x, coefficient)
+        value = fma(value, x, sign * coefficient)
     return value
 
 
-def _quotient(top: Expr, bottom: Expr) -> Expr:
+def _quotient(minus_top: Expr, bottom: Expr) -> Expr:
     """For a `bottom` from 1 to 1e30. One step cubes the error of the first guess, and the next squares it."""
     guess = (_RECIPROCAL_BITS - bottom.bitcast(INT32)).bitcast(FLOAT32)
-    error = fma(-bottom, guess, 1.0)
-    reciprocal = fma(fma(error, error, error), guess, guess)
-    near = top * reciprocal
-    return fma(fma(-bottom, near, top), reciprocal, near)
+    error = fma(bottom, guess, 1.0)
+    minus_reciprocal = fma(fma(error, error, error), guess, guess)
+    near = minus_top * minus_reciprocal
+    return fma(fma(bottom, near, minus_top), minus_reciprocal, near)
 
 
-def _exp_below(x: Expr, limit: float) -> Expr:
+def _signed_exp(x: Expr, limit: float, sign: int) -> Expr:
     held = clamp(x, _UNDERFLOW, limit)
     shifted = fma(held, 1 / math.log(2), _ROUNDER)
-    power = shifted - _ROUNDER
-    rest = fma(power, _LN2_HIGH - math.log(2), fma(power, -_LN2_HIGH, held))
-    return _polynomial(rest, _TWICE_EXP) * (shifted.bitcast(INT32) << 23).bitcast(FLOAT32)  # 2**128 is no float32.
+    rest = fma(shifted - _ROUNDER, -math.log(2), held)
+    half_scale = (shifted.bitcast(INT32) << 23).bitcast(FLOAT32)  # Halved, as 2**128 is no float32.
+    return _polynomial(rest, _TWICE_EXP, sign) * half_scale
 
 
 def _odd_ratio(x: Expr, limit: float, top: Sequence[float], bottom: Sequence[float]) -> Expr:
     held = clamp(x, -limit, limit)
-    return held * _quotient(_polynomial(held * held, top), _polynomial(held * held, bottom))
+    return held * _quotient(_polynomial(held * held, top, -1), _polynomial(held * held, bottom))
 
 
 def exp(x: Expr) -> Expr:
-    return _exp_below(x, 89.0)
+    return _signed_exp(x, 89.0, 1)
 
 
 def sigmoid(x: Expr) -> Expr:
-    odds = _exp_below(x, 20.0)
-    return _quotient(odds, odds + 1.0)
+    minus_odds = _signed_exp(x, 20.0, -1)
+    return _quotient(minus_odds, 1.0 - minus_odds)
 
 
 def tanh(x: Expr) -> Expr:

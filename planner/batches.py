@@ -37,7 +37,7 @@ def _with_begins(steps: Sequence[Step]) -> list[Step]:
     for step in steps:
         if isinstance(step, Move) and PATHS[step.far.memory].batched and step.channel not in begun:
             begun.add(step.channel)
-            result.append(Begin(step.channel, step.trigger if step.for_next_stage else Trigger()))
+            result.append(Begin(step.channel, Trigger() if step.channel == Channel.TILES else step.trigger))
         elif isinstance(step, Wait):
             begun.discard(step.channel)
         result.append(step)

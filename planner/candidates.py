@@ -7,7 +7,8 @@ For `b = conv2(a)` with `a` and `b` of 16k each, in 64k of L1:
     a in L1, b in L1    the best in 32k
 
 Each is listed again for less room, in case a skip connection passes by or the next layer prefetches its weights. Where
-L2 is short, each is listed again with the weights in L3. Then come `conv1+conv2` and any longer groups that pay.
+L2 is short, each is listed again with the weights in L3, and in a loop with the weights kept in L1.
+ Then come `conv1+conv2` and any longer groups that pay.
 """
 
 import math
@@ -19,7 +20,7 @@ import numpy as np
 
 from tilec.ir.view import Buffer
 from tilec.planner.groups import Group, fused_groups, single, skips_work
-from tilec.planner.options import Catalogue, Front, Option, Tiling, overwritable
+from tilec.planner.options import Catalogue, Front, Option, Tiling, keepable, overwritable
 from tilec.planner.settings import Settings
 from tilec.planner.spill import Spill
 from tilec.planner.timeline import Timeline
@@ -87,12 +88,12 @@ class Lister:
             constants.update(min(stored, key=lambda buffers: sum(buffer.nbytes for buffer in buffers)))
         return constants
 
-    def _front(self, variant: Group, resident: Set[Buffer], in_l3: Set[Buffer]) -> Front:
-        key = self._key(variant, resident, in_l3)
+    def _front(self, variant: Group, resident: Set[Buffer], in_l3: Set[Buffer], keeps: bool = False) -> Front:
+        key = self._key(variant, resident, in_l3), keeps
         if key not in self._recent:
             if len(self._recent) > _KEPT_FRONTS:
                 del self._recent[next(iter(self._recent))]
-            self._recent[key] = self._catalogue.front(variant, resident, in_l3)
+            self._recent[key] = self._catalogue.front(variant, resident, in_l3, keeps)
         return self._recent[key]
 
     def _key(self, variant: Group, resident: Set[Buffer], in_l3: Set[Buffer]) -> Hashable:
@@ -133,7 +134,9 @@ class Lister:
         for group in self.singles:
             yield group
             alone.append(self._worth(group, room))
-            if not self._settings.fuse or not (crowded[group.last] or timeline.reads_part(group.last)):
+            start = timeline.normalisations.get(group.last, group.last)
+            is_tried = crowded[group.last] or timeline.reads_part(group.last) or start < group.last
+            if not (self._settings.fuse and is_tried):
                 continue
             misses = 0
             if group.last not in self._fused:
@@ -143,7 +146,9 @@ class Lister:
                     break
                 if _reads_what_it_replaces(fused):
                     break
-                if not (crowded[fused.first] and crowded[fused.last]) and not skips_work(fused):
+                if fused.first == start and self._worth(fused, room) < math.inf:
+                    yield fused
+                if fused.first >= start or not ((crowded[fused.first] and crowded[fused.last]) or skips_work(fused)):
                     continue
                 cost, apart = self._worth(fused, room), sum(alone[fused.first :])
                 if cost > _FUSION_ALLOWANCE * apart:
@@ -175,6 +180,8 @@ class Lister:
         certain = sum(timeline.aligned(b.nbytes) for b in alive if b not in touched and b in must_stay)
         reusable, homes_in_l3 = overwritable(timeline, variant), room.spill.choices(variant)
         may_prefetch = self._settings.fuse and timeline.follows_directly(variant.first)
+        loop = timeline.loop_around(variant.last) if timeline.steps_at(variant.last) > 1 else ()
+        others_keep = sum(self._constant_bytes(x) for x in loop if not variant.first <= x <= variant.last)
         for chosen in product((False, True), repeat=len(bundles)):
             resident = (touched & must_stay).union(*(bundle for bundle, stays in zip(bundles, chosen) if stays))
             overwrites = _in_the_outputs_home(reusable, variant, resident, room.spill.tensors)
@@ -183,7 +190,7 @@ class Lister:
             if left < 0:
                 continue
             # Others may want part of what is left: tensors that pass by, and the next group's first constants.
-            claims = {0, sum(passing), *sorted(passing)[-2:]}
+            claims = {0, sum(passing), *sorted(passing)[-2:], others_keep, others_keep + sum(passing)}
             ahead = {min(self._constant_bytes(variant.last + 1), int(left * share)) for share in _PREFETCH_SHARES}
             capacities = sorted({left - claim - early for claim in claims for early in ahead}, reverse=True)
             for in_l3 in homes_in_l3:
@@ -191,6 +198,10 @@ class Lister:
                     yield Option(variant, tiling, False, overwrites)
                     if may_prefetch and tiling.cost.early_bytes:
                         yield Option(variant, tiling, True, overwrites)
+                if loop and any(variant.streams[number].buffer not in in_l3 for number in keepable(variant)):
+                    front = self._front(variant, resident, in_l3, keeps=True)
+                    found = dict.fromkeys(front.best(capacity, stagings[0]) for capacity in capacities)
+                    yield from (Option(variant, tiling, False, overwrites) for tiling in found if tiling)
 
     def _constant_bytes(self, position: int) -> int:
         operands = self._timeline.layers[position].inputs if position < len(self._timeline) else ()
@@ -226,9 +237,8 @@ def _stagings(arena_bytes: int, live_bytes: int) -> tuple[int, ...]:
 
 def _reads_what_it_replaces(group: Group) -> bool:
     """Whether one tile may overwrite a part of a loop's state that a later tile needs. Its own part is safe."""
-    (result,) = (stream for stream in group.streams if not stream.inbound)
-    reads = [stream for stream in group.streams if stream.inbound and stream.buffer is result.buffer]
-    return any((stream.view, stream.box) != (result.view, result.box) for stream in reads)
+    results = {stream.buffer: (stream.view, stream.box) for stream in group.streams if not stream.inbound}
+    return any((x.view, x.box) != results[x.buffer] for x in group.streams if x.buffer in results)
 
 
 def _in_the_outputs_home(

@@ -26,7 +26,7 @@ from tilec.ir.memories import Memory
 from tilec.ir.view import Buffer
 from tilec.planner.footprints import Footprints
 from tilec.planner.groups import Group, fused_groups, single
-from tilec.planner.options import Option, Tiling, overwritable
+from tilec.planner.options import Option, Tiling, keepable, overwritable
 from tilec.planner.planning import Planned, placed
 from tilec.planner.scoring import WHOLE, Scorer, Style
 from tilec.planner.settings import Settings
@@ -34,7 +34,7 @@ from tilec.planner.solver import Choice
 from tilec.planner.timeline import Timeline
 from tilec.planner.variants import is_aligned, methods_of, why_not
 
-Place = Literal["l1", "l2", "l3", "l2-direct", "weight-memory"]
+Place = Literal["l1", "l2", "l3", "l2-direct", "l2-kept", "weight-memory"]
 
 
 class Decision(BaseModel):
@@ -79,6 +79,7 @@ def decisions(planned: Planned) -> Iterator[Decision]:
         group, tiling, style = option.group, option.tiling, option.tiling.style
         places: dict[int, Place] = {
             **dict.fromkeys(style.direct, "l2-direct"),
+            **dict.fromkeys(style.kept, "l2-kept"),
             **dict.fromkeys(style.in_l3, "l3"),
             **dict.fromkeys(style.resident, "l1"),
         }
@@ -146,7 +147,7 @@ def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) 
     axes = sorted(stage.tile) == sorted(stage.loop_order) == sorted(names)
     _require(axes, f"its tile and loop_order need exactly the axes {', '.join(names)}")
     _require(all(stage.tile[loop.name] <= loop.extent for loop in group.loops), "its tile is larger than the layer")
-    sizes, style = tuple(stage.tile[name] for name in names), _style(group, stage)
+    sizes, style = tuple(stage.tile[name] for name in names), _style(group, stage, timeline.steps_at(last))
     column = np.array(sizes, np.int64).reshape(-1, 1)
     footprints = Footprints([loop.extent for loop in group.loops], column)
     wanted: Sequence[str | None] = [None] * len(group.members) if stage.methods is None else stage.methods
@@ -172,6 +173,8 @@ def _option(timeline: Timeline, last: int, stage: Decision, settings: Settings) 
         _require(alike and overwrites in overwritable(timeline, group), "it cannot run in place")
     _require(timeline.follows_directly(group.first) or not stage.prefetch, "no stage before it can prefetch")
     cost = scorer.costs([style])[0].pick(0)
+    may_keep = style.steps > 1 and style.kept <= keepable(group) and cost.l1_bytes < 2**31 and not stage.prefetch
+    _require(may_keep or not style.kept, "it cannot keep those operands in L1 for a loop")
     _require(cost.l2_bytes < 2**31, "l2_tile does not hold a whole number of tiles")
     return Option(group, Tiling(sizes, style, cost), stage.prefetch, overwrites)
 
@@ -190,15 +193,15 @@ def _method(layer: Layer, extents: Extents, name: str | None, has_scratch: bool,
     return offer
 
 
-def _style(group: Group, stage: Decision) -> Style:
+def _style(group: Group, stage: Decision, steps: int) -> Style:
     names = [loop.name for loop in group.loops]
     order = tuple(map(names.index, stage.loop_order))
     reduces = [group.loops[loop].reduces for loop in order]
     _require(reduces == sorted(reduces), "its reduction axes must come last")
     _require(-1 <= stage.l2_tile[0] < len(order) and stage.l2_tile[1] < 2**20, "l2_tile is outside its tile loops")
     _require(stage.l2_tile[0] >= 0 or stage.l2_tile[1] == 1, "l2_tile is outside its tile loops")
-    resident, direct, in_l3 = (
+    resident, direct, in_l3, kept = (
         frozenset(number for number, place in enumerate(stage.operands) if place == wanted)
-        for wanted in ("l1", "l2-direct", "l3")
+        for wanted in ("l1", "l2-direct", "l3", "l2-kept")
     )
-    return Style(order, stage.buffering == "double", resident, direct, in_l3, stage.l2_tile)
+    return Style(order, stage.buffering == "double", resident, direct, in_l3, stage.l2_tile, steps, kept)

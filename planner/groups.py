@@ -193,6 +193,7 @@ def _extended(timeline: Timeline, group: Group) -> Group | None:
     if (
         not isinstance(producer, Nest)
         or not isinstance(group.root, Nest)
+        or len(producer.outputs) > 1
         or not result.covers_buffer
         or result.buffer in timeline.pinned
         or timeline.writers[result.buffer] != [position]

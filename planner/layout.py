@@ -55,6 +55,7 @@ class Layout:
         self.sizes = dict.fromkeys(Memory, 0)
         self.tops: dict[Memory, list[int]] = {}  # The end of the highest block, in each stage.
         self._stages = len(choice.options)
+        self._stage_at = [stage for stage, option in enumerate(choice.options) for _ in option.group.members] or [0]
         self._area_blocks: dict[AreaKey, Block] = {}
         for stage in range(len(choice.options)):
             self._add_areas(stage, choice)
@@ -94,9 +95,9 @@ class Layout:
         group, style = option.group, option.tiling.style
         loops = TileLoops.of(option)
 
-        def add(role: str, which: int | Buffer | None, area: Area, early: bool = False) -> None:
+        def add(role: str, which: int | Buffer | None, area: Area, first: int = stage, last: int = stage) -> None:
             self.areas[stage, role, which] = area
-            self._area_blocks[stage, role, which] = Block(area.slots * area.slot_bytes, stage - early, stage)
+            self._area_blocks[stage, role, which] = Block(area.slots * area.slot_bytes, first, last)
 
         def area(memory: Memory, box: tuple[Span, ...], itemsize: int, double: bool = False) -> Area:
             period, size = loops.period(box), prod(span.max_extent for span in box) * itemsize
@@ -108,7 +109,13 @@ class Layout:
                 add("l2", number, area(Memory.L2, loops.widened(style).box(stream.box), itemsize, double=True))
             if number not in style.resident | style.direct and stream.buffer not in group.in_weight_memory:
                 early = option.prefetched and stream.buffer.is_constant and not staged
-                add("l1", number, area(Memory.L1, loops.box(stream.box), itemsize, style.double), early)
+                loop = self._timeline.loop_around(group.last)
+                life = (
+                    (self._stage_at[loop[0]], self._stage_at[loop[-1]])
+                    if number in style.kept
+                    else (stage - early, stage)
+                )
+                add("l1", number, area(Memory.L1, loops.box(stream.box), itemsize, style.double), *life)
         for buffer, box in group.internal.items():
             double = style.double and buffer in group.handed_over
             add("fused", buffer, area(Memory.L1, loops.box(box), buffer.dtype.itemsize, double))
@@ -123,7 +130,7 @@ class Layout:
         self, choice: Choice, in_l3: frozenset[Buffer]
     ) -> tuple[dict[Buffer, Memory], dict[Buffer, Block]]:
         timeline, resident = self._timeline, choice.resident
-        stage_at = [stage for stage, option in enumerate(choice.options) for _ in option.group.members] or [0]
+        stage_at = self._stage_at
         fused = {buffer for option in choice.options for buffer in option.group.internal}
         owner = {buffer: buffer for buffer in timeline.lifetimes if buffer not in fused}
         for option in choice.options:

@@ -56,7 +56,7 @@ class Front:
     def __init__(self, scorer: Scorer, styles: list[Style], by_traffic: bool) -> None:
         self._scorer, self._styles = scorer, styles
         self._costs = scorer.costs(styles)
-        self._l1 = np.concatenate([costs.l1_bytes for costs in self._costs])
+        self._l1 = np.concatenate([costs.l1_bytes + costs.kept_bytes for costs in self._costs])
         self._l2 = np.concatenate([costs.l2_bytes for costs in self._costs])
         self._score = np.concatenate([costs.cycles for costs in self._costs])
         if by_traffic:
@@ -126,24 +126,34 @@ class Catalogue:
             self._scorers[own] = scorer
             yield own
 
-    def front(self, variant: Group, resident: Collection[Buffer] = (), in_l3: Collection[Buffer] = ()) -> Front:
-        streams = dict(enumerate(variant.streams))
-        kept = frozenset(number for number, stream in streams.items() if stream.buffer in resident)
-        staged = frozenset(number for number, stream in streams.items() if stream.buffer in in_l3) - kept
+    def front(
+        self, variant: Group, resident: Collection[Buffer] = (), in_l3: Collection[Buffer] = (), keeps: bool = False
+    ) -> Front:
+        """If it `keeps` its constants, they stay in L1 for the loop around it."""
+        streams, steps = dict(enumerate(variant.streams)), self._timeline.steps_at(variant.last)
+        whole = frozenset(number for number, stream in streams.items() if stream.buffer in resident)
+        staged = frozenset(number for number, stream in streams.items() if stream.buffer in in_l3) - whole
+        kept = keepable(variant) - staged if keeps else frozenset()
         doubles = {"auto": [False, True], "single": [False], "double": [True]}[self._settings.buffering]
-        if len(kept) == len(streams) and not variant.leading:
+        if len(whole | kept) == len(streams) and not variant.leading:
             doubles = doubles[:1]
-        directs = dict.fromkeys([frozenset[int](), _reachable_directly(variant) - kept - staged])
+        directs = dict.fromkeys([frozenset[int](), _reachable_directly(variant) - whole - kept - staged])
         cuts = _l2_cuts(variant) if staged else [WHOLE]
         styles = [
-            Style(order, double, kept, direct, staged, cut)
+            Style(order, double, whole, direct, staged, cut, steps, kept)
             for order, double, direct, cut in product(loop_orders(variant), doubles, directs, cuts)
         ]
         return Front(self._scorers[variant], styles, self._settings.objective == "traffic")
 
     def shape_of(self, variant: Group) -> Hashable:
         """Equal for variants whose fronts are equal."""
-        return self._scorers[variant]
+        return self._scorers[variant], self._timeline.steps_at(variant.last)
+
+
+def keepable(variant: Group) -> frozenset[int]:
+    """The streams that are the same in each step of a loop."""
+    fixed = {number: x.buffer for number, x in enumerate(variant.streams) if x.buffer.is_constant and not x.view.steps}
+    return frozenset(number for number, buffer in fixed.items() if buffer not in variant.in_weight_memory)
 
 
 def _reachable_directly(variant: Group) -> frozenset[int]:
@@ -186,7 +196,7 @@ def overwritable(timeline: Timeline, group: Group) -> list[Buffer]:
 
 
 def _shape(group: Group) -> Hashable:
-    streams = tuple((stream.view.shape, stream.view.strides, stream.box, stream.inbound) for stream in group.streams)
+    streams = tuple((x.view.shape, x.view.strides, bool(x.view.steps), x.box, x.inbound) for x in group.streams)
     return tuple((_layer_shape(member.layer), member.box) for member in group.members), streams
 
 

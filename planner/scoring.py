@@ -37,6 +37,8 @@ class Style:
     in_l3: frozenset[int] = frozenset()
     # An L2 tile holds `cut[1]` L1 tiles of the loop `order[cut[0]]`, and all of those inside it.
     cut: L2Cut = WHOLE
+    steps: int = 1  # Of the loop around it. What only the first one pays for is spread over all.
+    kept: frozenset[int] = frozenset()  # Constants that stay in L1 for that loop.
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Costs:
     early_bytes: Array  # The constants' tiles, which the previous group could prefetch ...
     early_cycles: Array  # ... and the wait that this would save.
     idle_cycles: Array  # How long the DMA is free at the end: during the last tile, and a lone tile's start.
+    kept_bytes: Array  # Of L1, beside `l1_bytes`.
 
     def pick(self, candidate: int) -> "Cost":
         return Cost(*(round(float(getattr(self, field.name)[candidate])) for field in fields(self)))
@@ -68,6 +71,7 @@ class Cost:
     early_bytes: int
     early_cycles: int
     idle_cycles: int
+    kept_bytes: int
 
     def by(self, objective: str) -> int:
         return self.traffic_bytes if objective == "traffic" else self.cycles
@@ -115,7 +119,8 @@ class Scorer:
         self._call_cycles = [self._mean(part, x.call_cycles) for part, x in zip(group.parts, self._methods)]
         if group.leading:
             self._blocking_cycles = self._mean(group.parts[group.leading - 1], self._job.blocking_cycles)
-        self._start_cycles = target.cluster.stage_cycles + sum(method.start_cycles() for method in group.methods)
+        self._start_cycles = sum(method.start_cycles() for method in group.methods)
+        self._restart_cycles = sum(method.restart_share * method.start_cycles() for method in self._methods)
         self._staging: dict[tuple[tuple[int, ...], L2Cut], tuple[Footprints, dict[int, StreamCost]]] = {}
         scratch = footprints.ones * 0  # The cores run one part after another, so those share it.
         for part, method in zip(group.parts, self._methods):
@@ -175,7 +180,7 @@ class Scorer:
         parts = zip(self.group.parts, self._call_cycles)
         work = [footprints.blocks(part.box, style.order) * cycles for part, cycles in parts]
         compute = sum(work, tiles * cluster.tile_cycles)
-        traffic = zeros
+        traffic: Array = zeros
         for number in style.direct:
             accesses = self._direct_accesses(number)
             compute = compute + accesses * cluster.l2_access_cycles / cluster.cores
@@ -184,8 +189,16 @@ class Scorer:
         per_tile = (compute - self._overlapped(work, zeros) if overlaps else compute) / tiles
         l1_bytes, early_bytes, early_cycles, issue, exposed = self._fixed_bytes, zeros, zeros, zeros, zeros
         edge, rest = {True: zeros, False: zeros}, {True: zeros, False: zeros}  # By direction.
+        kept = [self._transfers[number] for number in style.kept]
+        once = sum((x.cycles for x in kept), zeros + bool(kept) * self._link.latency_cycles)
+        once = once + self._start_cycles - self._restart_cycles
+        start = cluster.stage_cycles + self._restart_cycles + once / style.steps
+        traffic = traffic + sum(x.full_bytes for x in kept) / style.steps
+        kept_bytes = sum((self._slots[number] for number in style.kept), zeros)
+        for number in style.kept:
+            l1_bytes = l1_bytes + (footprints.blocks(streams[number].box, style.order) > 1) * IMPOSSIBLE_BYTES
         for number, (stream, transfer) in enumerate(zip(streams, self._transfers)):
-            if number in style.resident or number in style.direct or stream.buffer in self.group.in_weight_memory:
+            if number in style.resident | style.direct | style.kept or stream.buffer in self.group.in_weight_memory:
                 continue
             blocks = footprints.blocks(stream.box, style.order)
             held = self._slots[number] * np.minimum(blocks, 2) if style.double else self._slots[number]
@@ -210,9 +223,11 @@ class Scorer:
         else:
             middle = compute + np.maximum(steady, issue)
         ends = edge[True] + edge[False] + latency * ((edge[True] > 0) * 1 + (edge[False] > 0))
-        cycles = self._start_cycles + ends + middle
-        idle = per_tile + (tiles == 1) * (self._start_cycles + latency * (edge[True] > 0))
-        return Costs(l1_bytes, zeros, traffic, cycles, compute, ends + steady, early_bytes, early_cycles, idle)
+        cycles = start + ends + middle
+        idle = per_tile + (tiles == 1) * (start + latency * (edge[True] > 0))
+        return Costs(
+            l1_bytes, zeros, traffic, cycles, compute, ends + steady, early_bytes, early_cycles, idle, kept_bytes
+        )
 
     def _overlapped(self, work: Sequence[Array], issue: Array) -> Array:
         """What is saved as the cores prepare the next tile, and finish the last, while the accelerator runs."""

@@ -21,6 +21,7 @@ Goal = Literal["cycles", "traffic", "arena", "l2", "l3"]  # "l2" is the arena an
 Terms = list[tuple[cp_model.IntVar, int]]
 
 _SECONDS_PER_LAYER = 0.01  # Of deterministic time, for each goal.
+_CUT_PENALTY = 0.1
 _PACKING_GAP = 0.003  # Filling L2 with constants is a knapsack, whose last bytes take long to prove and gain little.
 
 
@@ -71,7 +72,7 @@ class Solver:
         runs = [timeline.runs[option.group.last] for option in self._options]
         chosen = list(zip(self._picks, self._options, runs))
         self._goals: dict[Goal, cp_model.LinearExpr] = {
-            "cycles": _sum([(pick, option.cost.cycles * n) for pick, option, n in chosen] + self._hidden_waits()),
+            "cycles": _sum([(pick, self._weighed(option) * n) for pick, option, n in chosen] + self._hidden_waits()),
             "traffic": _sum([(pick, option.cost.traffic_bytes * n) for pick, option, n in chosen]),
             "arena": _sum([(peak, 1)]),
             "l2": _sum([(peak, 1), *in_l2]),
@@ -99,6 +100,12 @@ class Solver:
     def choice(self) -> Choice:
         picked = [option for option, pick in zip(self._options, self._picks) if self._solution[pick.index]]
         return Choice(tuple(sorted(picked, key=lambda option: option.group.last)), self._proven, max(self._gap, 0))
+
+    def _weighed(self, option: Option) -> int:
+        """A Softmax or the like is one stage, unless that is clearly slower."""
+        group, whole = option.group, self._timeline.normalisations.items()
+        cuts = any(first < edge <= last for last, first in whole for edge in (group.first, group.last + 1))
+        return round(option.cost.cycles * (1 + cuts * _CUT_PENALTY))
 
     def _add_coverage(self) -> None:
         covering: list[list[cp_model.IntVar]] = [[] for _ in self._timeline.layers]
@@ -185,6 +192,8 @@ class Solver:
             far = sum(size for buffer, size in extra.items() if buffer not in option.resident and buffer not in in_l3)
             l1[group.last].append((pick, option.cost.l1_bytes + near))
             l2[group.last].append((pick, option.cost.l2_bytes + far))
+            for position in timeline.loop_around(group.last) if option.cost.kept_bytes else ():
+                l1[position].append((pick, option.cost.kept_bytes))
             if option.prefetched:
                 l1[group.first - 1].append((pick, option.cost.early_bytes))
         everything = timeline.live_bytes([buffer for buffer in timeline.lifetimes if buffer not in in_l3])

@@ -53,7 +53,7 @@ def write_schedule(timeline: Timeline, choice: Choice, layout: Layout, target: T
                 condition = _home(node.condition, layout) if node.condition else None
                 # The second barrier keeps the first core from reusing the flag's byte before the others have read it.
                 head = (Barrier(), ReadFlag(), Barrier()) if condition else ()
-                yield Rerun(node.counter, condition, tuple(body(node.body)), head)
+                yield Rerun(node.counter, condition, tuple(body(node.body)), head, node.position)
             elif node in stages:
                 yield stages[node]
 
@@ -72,14 +72,19 @@ class _StageWriter:
         self._loops = TileLoops.of(option)
         self._moves: list[Move] = []
         self._leading_moves: list[Move] = []
+        self._kept_moves: list[Move] = []
         self._tiles: list[Tile] = []  # What the kernels use, for each stream.
         for which, stream in enumerate(option.group.streams):
             tile = _home(stream.view, layout)
             while (path := PATHS.get(tile.memory)) and (near := self._area(path.near.name.lower(), which, tile.buffer)):
                 link, channel = target.link_from(tile.memory), path.loads if stream.inbound else path.stores
                 limits = link.max_bytes, link.max_row_bytes, link.max_stride_bytes
-                self._moves.append(Move(near, tile, stream.inbound, channel, *limits))
-                self._leading_moves += self._moves[-1:] * stream.leads
+                move = Move(near, tile, stream.inbound, channel, *limits)
+                if which in option.tiling.style.kept:
+                    self._kept_moves.append(move)
+                else:
+                    self._moves.append(move)
+                    self._leading_moves += [move] * stream.leads
                 tile = near
             self._tiles.append(tile)
         # The DMA queues few commands. With the largest last, the first core waits least for a free place.
@@ -142,6 +147,11 @@ class _StageWriter:
     def _stores(self, shift: int) -> list[Step]:
         return [*self._flush_l2_tiles(shift - 1), *self._starts(Channel.TILES, False, shift)]
 
+    def _kept_loads(self, channel: Channel) -> list[Step]:
+        once = Trigger(0, self._loops.tiles, first_step=self._timeline.counter_at(self.option.group.last))
+        moves = [replace(move, channel=channel, trigger=once) for move in self._kept_moves]
+        return [*moves, Wait(channel, once)] if moves else []
+
     def _first_loads(self) -> list[Step]:
         steps: list[Step] = list(self._starts(Channel.L3_IN, True, 0))
         if steps:
@@ -153,7 +163,7 @@ class _StageWriter:
         tiles, ahead = self._loops.tiles, following.prefetched if following else []
         own, channel = PREFETCHES[self._number % 2], PREFETCHES[(self._number + 1) % 2]
         prefetch = [replace(move, channel=channel, trigger=self._last, for_next_stage=True) for move in ahead]
-        first, top = self._first_loads(), list[Step]()
+        first, top = self._kept_loads(own) + self._first_loads(), list[Step]()
         if following and 2 * following.option.cost.early_cycles > self.option.cost.idle_cycles:
             # Where the DMA sets the pace, it gets its next commands before it has finished the last.
             (first if tiles == 1 else top).extend(prefetch)

@@ -8,10 +8,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from tilec.ir import view as ir_view
 from tilec.ir.dtypes import Array
 from tilec.ir.graph import Graph, Layer, Nest, Node, Repeat, layers, read_buffers, written_buffers
 from tilec.ir.view import Buffer
@@ -56,6 +58,42 @@ class Timeline:
         """Whether the layer before it always runs just before it, and so can prefetch for it."""
         return position > 0 and self._blocks[position - 1] == self._blocks[position]
 
+    def _innermost(self, position: int) -> tuple[Repeat, Lifetime] | None:
+        return next((x for x in self._regions if x[1].first <= position <= x[1].last), None)
+
+    def counter_at(self, position: int) -> ir_view.Counter | None:
+        """Of the innermost loop or branch around it."""
+        region = self._innermost(position)
+        return region[0].counter if region else None
+
+    def steps_at(self, position: int) -> int:
+        counter = self.counter_at(position)
+        return counter.limit if counter else 1
+
+    def loop_around(self, position: int) -> range:
+        """The positions of the innermost one, or else its own."""
+        region = self._innermost(position)
+        return range(region[1].first, region[1].last + 1) if region else range(position, position + 1)
+
+    @cached_property
+    def normalisations(self) -> dict[int, int]:
+        """Of each operator that scales its data by their own statistics: the first position, by the last."""
+        found, first = dict[int, int](), 0
+        for position, layer in enumerate(self.layers):
+            if not (self.follows_directly(position) and _operator(layer) == _operator(self.layers[first])):
+                first = position
+            if not isinstance(layer, Nest) or (
+                layer.term is not None and any(x.buffer.is_constant for x in layer.inputs)
+            ):
+                first = min(position + 1, len(self) - 1)
+            elif layer.term is None and any(
+                isinstance(x, Nest) and x.term is not None for x in self.layers[first:position]
+            ):
+                statistics = {x.outputs[0].buffer for x in self.layers[first:position]}
+                if any(x.buffer in statistics and x.buffer.size < layer.outputs[0].view.size for x in layer.inputs):
+                    found = {last: start for last, start in found.items() if start != first} | {position: first}
+        return found
+
     def reads_part(self, position: int) -> bool:
         """Whether the layer leaves some of the previous one's result unread."""
         if not self.follows_directly(position):
@@ -80,7 +118,9 @@ class Timeline:
             position = len(self.layers)
             if isinstance(node, Repeat):
                 self._block += 1
-                self._add(node.body, runs * node.counter.limit, certain and node.condition is None)
+                self._add(
+                    node.body, runs * node.counter.limit, certain and not (node.condition and node.position is None)
+                )
                 self._block += 1
                 self._regions.append((node, Lifetime(position, len(self.layers) - 1)))
                 continue
@@ -115,6 +155,10 @@ class Timeline:
         }
 
 
+def _operator(layer: Layer) -> str | None:
+    return next((name for name in layer.source.op_types if name != "Total"), None)
+
+
 def layer_names(graph: Graph) -> dict[Layer, str]:
     """Short ids such as `conv3`. They count in the file's order, so that they are the same under any flags."""
     seen: Counter[str] = Counter()
@@ -124,5 +168,5 @@ def layer_names(graph: Graph) -> dict[Layer, str]:
         kind = re.sub("[^a-z]", "", re.sub("Linear$|^Global|(?<=Norm)alization", "", first).lower())
         kind = kind.replace("average", "avg")[:12] or "op"
         seen[kind] += 1
-        names[layer] = f"{kind}{seen[kind]}"
+        names[layer] = layer.source.layer_id or f"{kind}{seen[kind]}"
     return names

@@ -21,7 +21,7 @@ from tilec.ir.schedule import Schedule
 from tilec.planner.planning import Planned, plan_graph
 from tilec.plans.figures import StageFigures, stage_figures
 from tilec.plans.flags import PlanningFlags, Request, read_flags
-from tilec.plans.graphs import model_graph
+from tilec.plans.graphs import model_graph, streamlined
 from tilec.plans.pixels import shape_for_frame
 from tilec.plans.plan_file import read_plan_file, write_plan_file
 from tilec.plans.samples import random_inputs
@@ -53,9 +53,10 @@ def load_plan(path: str | PathLike[str], *, inputs: Any = None, progress: Progre
     saved, progress = read_plan_file(Path(path)), progress or (lambda _: None)
     model, request = saved.open_model(), saved.request()
     samples = {} if inputs is None else named_arrays(inputs, model.input_names, "--inputs")
-    graph = replace(model_graph(model, request, saved.stand_ins()), notices=())
+    plain = replace(model_graph(model, request, saved.stand_ins()), notices=())
+    graph = streamlined(plain, request.settings)
     try:
-        planned = saved.replay(graph, request.settings)
+        planned = saved.replay(plain if saved.record.format == 1 else graph, request.settings)
         if planned is None:
             notice = f"{path} comes from a tilec that splits this model into other layers; planned again with its flags"
             request = replace(request, notices=(notice,))
@@ -72,7 +73,7 @@ def _planned(model: Model, request: Request, samples: Mapping[str, Any], progres
     others = {name: x for name, x in samples.items() if name not in frames}
     graph = model_graph(model, replace(request, shapes=shapes | request.shapes), others)
     try:
-        planned = plan_graph(graph, replace(request.settings, progress=progress))
+        planned = plan_graph(streamlined(graph, request.settings), replace(request.settings, progress=progress))
     except FitError as error:
         raise FitError(f"{model.label} does not fit: {error}", error.memory, error.needed_bytes) from None
     return Plan(model, request, samples, planned, progress)
@@ -287,7 +288,7 @@ class Plan:
         if library:
             sample = None
         elif expect is None:
-            sample = Sample(inputs, self.run(inputs), atol)
+            sample = Sample(inputs, self.run(inputs), atol, self.graph.precision)
         else:
             sample = Sample(inputs, named_arrays(expect, names, "--expect"), atol or 0.0)
             if set(sample.outputs) != set(names):

@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.cost_model.workloads import WORKLOADS
 from tilec.planner.decisions import Decision, decisions, replay
 from tilec.plans.flags import read_flags
-from tilec.plans.graphs import model_graph
+from tilec.plans.graphs import model_graph, streamlined
 from tilec.readers.source import open_model
 
 
@@ -46,6 +46,6 @@ def replayed(target, name, stages):
     """The plan that was measured. Raises ScheduleError if the model now becomes other layers."""
     make_model, _ = WORKLOADS[name]
     request = read_flags(flags_of(target, name))
-    graph = model_graph(open_model(make_model()), request, {})
+    graph = streamlined(model_graph(open_model(make_model()), request, {}), request.settings)
     made = [Decision(**{key: value for key, value in stage.items() if key != "cycles"}) for stage in stages]
     return replay(graph, made, request.settings, set())

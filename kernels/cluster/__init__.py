@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tilec.ir.engine import Declined, Method
 from tilec.ir.graph import Layer, Nest
 from tilec.ir.target import Target
+from tilec.kernels.cluster.fixed_point import FixedPoint, in_fixed_point
 from tilec.kernels.cluster.map import Map
 from tilec.kernels.cluster.method import NestMethod
 from tilec.kernels.cluster.product import BlockedProduct
@@ -16,7 +17,7 @@ from tilec.kernels.cluster.unpacking import Unpacking, narrow_weights
 from tilec.kernels.cluster.window import SlidingWindow
 from tilec.kernels.cluster.window.form import Window, has_window, window_form
 
-CLUSTER_HEADERS = BlockedProduct.headers
+CLUSTER_HEADERS = (*BlockedProduct.headers, BlockedProduct.headers[-1].with_name("tc_float_products.h"))
 
 
 class ClusterEngine:
@@ -33,7 +34,8 @@ class ClusterEngine:
             return [*tables, Map(layer, self._target)]
         plain = self._reductions(layer)
         if (narrow := narrow_weights(layer)) is None:
-            return plain
+            layers = in_fixed_point(layer)
+            return [FixedPoint(layer, layers, self._target), *plain] if layers else plain
         offers = self._reductions(narrow.unpacked)
         if not narrow.is_packed:  # Only the product kernel gains by wider weights.
             offers = [offer for offer in offers if offer.name == BlockedProduct.name]

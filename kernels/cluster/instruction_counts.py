@@ -9,7 +9,7 @@ from tilec.ir.scalar_ops import LIBM
 
 _FREE = ("const", "total", "var", "index")
 _FLOAT_CYCLES = {"div": 14, "sqrt": 14, "min": 3, "max": 3, "where": 3, "rem": 100}
-_FLOAT_CYCLES |= {"exp": 26, "sigmoid": 39, "tanh": 35, "erf": 39}  # With their waits for the shared FPUs.
+_FLOAT_CYCLES |= {"exp": 26, "sigmoid": 42, "tanh": 40, "erf": 44}  # With their waits for the shared FPUs.
 _INTEGER_CYCLES = {"where": 3, "abs": 3, "mulh": 5, "element": 5}
 ROUNDINGS = ("rint", "floor", "ceil", "trunc")
 
@@ -71,6 +71,8 @@ def _cycles(part: Expr) -> int:
     op, types = part.op, [part.dtype, *(arg.dtype for arg in part.args)]
     if op in _FREE or clip_bits(part) or is_add_shift(part):
         return 0
+    if op == "several":
+        return len(part.args)
     if op == "input" or is_float_clamp(part) or (op in ("min", "max") and is_number(part.args[0])):
         return 1
     if FLOAT64 in types:

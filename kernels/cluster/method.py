@@ -44,6 +44,11 @@ class ClusterMethod(ChipMethod):
         least = prod(extents) / self.peak_rate()
         return np.asarray(self.cluster.call_cycles + np.maximum(self.kernel_cycles(extents), least))
 
+    @property
+    def restart_share(self) -> float:
+        """The instruction cache that the cores share still holds most of it."""
+        return self.fitted["shared"]["restart"]
+
     @abstractmethod
     def kernel_cycles(self, extents: Extents) -> Array: ...
 

@@ -57,7 +57,7 @@ def result_name(value: Expr) -> str:
 
 
 def operand_roles(nest: Nest, data: int | None = None) -> list[str]:
-    """A word for each input, then for the output. `data` is the input that a product or a window moves over."""
+    """A word for each input, then for each output. `data` is the input that a product or a window moves over."""
     roles = ["input"] * len(nest.inputs)
     if nest.term is not None:
         in_term = {leaf.value for leaf in nest.term.find("input")}
@@ -71,7 +71,8 @@ def operand_roles(nest: Nest, data: int | None = None) -> list[str]:
             roles = ["weights" if number in in_term else role for number, role in enumerate(roles)]
             roles[data] = "data"
     numbered = [f"{role}{number}" if roles.count(role) > 1 else role for number, role in enumerate(roles)]
-    return [*numbered, "output"]
+    outputs = ["output"] if len(nest.outputs) == 1 else [f"output{number}" for number in range(len(nest.outputs))]
+    return numbered + outputs
 
 
 def constant_roles(expr: Expr) -> Iterator[tuple[Expr, str]]:

@@ -6,7 +6,7 @@ from itertools import cycle
 from tilec.ir.arithmetic import fma
 from tilec.ir.dtypes import BOOL, FLOAT32, INT32
 from tilec.ir.expr import Expr, const
-from tilec.ir.graph import identity, is_plain, total
+from tilec.ir.graph import identity, is_plain, results_of, total
 from tilec.kernels.cluster.instruction_counts import without_idle_casts
 from tilec.kernels.cluster.names import constant_roles
 from tilec.kernels.cluster.writer import Index, Writer, c_call, in_register
@@ -124,7 +124,7 @@ class Strip:
         code, site = self._code, self._code.site
         loaded = dict(self._fixed)
         for (operand, offset), pointer in self._pointers.items():
-            if operand != site.output:
+            if operand < site.output:
                 dtype, name = site.operands[operand].dtype, f"{code.roles[operand]}_item"
                 loaded[operand, offset] = code.take(pointer, self._step(operand), dtype, name)
         values = []
@@ -149,20 +149,32 @@ class Results(Strip):
         every: int = 1,
     ) -> None:
         super().__init__(code, code.nest.result if result is None else result, lanes, loop, held=held, every=every)
-        self.outputs = [self._open(code.site.output, lane) for lane in lanes]
+        operands = range(code.site.output, len(code.site.operands))
+        self._places = [[self._open(operand, lane) for operand in operands] for lane in lanes]
+        self.outputs = [places[0] for places in self._places]
         # Lanes that are known to be one place have one pointer, which must move only once.
         self._stored = [lane for lane, at in enumerate(self.outputs) if at not in self.outputs[:lane]][::-1]
 
     def write(self, totals: Sequence[Expr] = (), times: int = 1, indices: Sequence[Index] | None = None) -> None:
         """Store the next `times` iterations."""
-        code, term, dtype = self._code, self._code.nest.term, self._expr.dtype
+        code, term, site = self._code, self._code.nest.term, self._code.site
         rounds = [self.values(indices) for _ in range(times)]
         if term is not None:
             rounds = [[with_values(x, {total(term.dtype): sum_}) for x, sum_ in zip(rounds[0], totals)]]
         flat = _products_first(code, [values[lane] for values in rounds for lane in self._stored])
-        stored = [code.variable(_for_store(value), name="result") for value in flat]
-        for lane, value in zip(cycle(self._stored), stored):
-            code.put(self.outputs[lane], self._step(code.site.output), value, dtype)
+        stored = [_stored_values(code, results_of(value)) for value in flat]
+        for lane, values in zip(cycle(self._stored), stored):
+            for operand, (at, value) in enumerate(zip(self._places[lane], values), site.output):
+                code.put(at, self._step(operand), value, site.operands[operand].dtype)
+
+
+def _stored_values(code: Writer, results: Sequence[Expr]) -> list[Expr]:
+    """A variable for each result. One that is a part of another is computed once."""
+    known: dict[Expr, Expr] = {}
+    for result in sorted(dict.fromkeys(results), key=lambda x: sum(1 for _ in x.walk())):
+        held = {part: x for part, x in known.items() if part.dtype == x.dtype}
+        known[result] = code.variable(_for_store(result.substitute(held)), name="result")
+    return [known[result] for result in results]
 
 
 def _products_first(code: Writer, values: list[Expr]) -> list[Expr]:

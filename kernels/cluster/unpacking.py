@@ -16,7 +16,7 @@ import numpy as np
 from tilec.ir.arithmetic import equal
 from tilec.ir.dtypes import INT8, INT16, INT32, UINT8, UINT16, Array
 from tilec.ir.engine import Chain, Extents, TileRule
-from tilec.ir.expr import Expr
+from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Access, Loop, Nest, Operand, input_value
 from tilec.ir.schedule import TILE, Call
 from tilec.ir.target import Target
@@ -137,7 +137,7 @@ class Unpack(ClusterMethod):
         source, result = (
             site.parameter(site.operand_name(n), pointer(x.memory, x.address(TILE))) for n, x in enumerate(site.tiles)
         )
-        all_items = prod(map(site.count, range(len(call.ranges))))
+        all_items = prod(map(site.count, range(len(call.ranges))), start=const(1))
         items, lowest = site.parameter("items", all_items), np.asarray(self._narrow.lowest, self._dtype)
         offsets = site.parameter("offsets", int(np.full(lanes, lowest).view(INT32)[0]))
         with code.core_runs({}, items // per_word, "word") as (_, first, words):

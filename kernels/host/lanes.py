@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tilec.ir.arithmetic import equal, minimum, where
 from tilec.ir.dtypes import BOOL, INT32, INT64, is_float
 from tilec.ir.expr import Expr, const
+from tilec.ir.graph import results_of
 from tilec.ir.scalar_ops import LIBM
 from tilec.ir.statements import Code
 from tilec.kernels.generic import absolute_index, core_share, fill_value
@@ -51,9 +52,11 @@ class Lanes:
         return expr.rewrite(rule)
 
     def write(self, result: Expr) -> None:
-        site, value = self.site, self.bind(result)
-        offset = site.offset(site.output, self.index)
-        self.code.set(vector_at(site.base(site.output), offset, value.dtype, self.count, self.active), value)
+        site, values = self.site, results_of(self.bind(result))
+        values = values if len(values) == 1 else tuple(map(self.code.let, values))
+        for operand, value in enumerate(values, site.output):
+            place = site.base(operand), site.offset(operand, self.index)
+            self.code.set(vector_at(*place, value.dtype, self.count, self.active), value)
 
     def _ahead(self, loop: int) -> Expr:
         return lane_numbers(self.count if loop == self.loop else 1)

@@ -59,7 +59,7 @@ class _NestKernel:
         vectorised = [nest.term] if reduces else [nest.term, nest.result]
         if not all(has_vector_form(site, expr) for expr in vectorised if expr is not None):
             return inf
-        if not (reduces or is_dense(site, site.output, loop)):
+        if not (reduces or all(is_dense(site, x, loop) for x in range(site.output, len(site.operands)))):
             return inf
         cost += sum(
             _GATHER_COST_PER_LANE * lanes for x in self._hot if x.op == "input" and self._gathers(x.value, loop)

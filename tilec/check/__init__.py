@@ -10,10 +10,9 @@ from tilec.check.stages import follow_stages
 from tilec.check.tensors import float_results, function_error, layer_of, probe
 from tilec.check.tolerance import Difference, difference
 from tilec.host.executor import Executor
-from tilec.ir.dtypes import FLOAT32, DType, float_info, is_float
+from tilec.ir.dtypes import FLOAT32, is_float
 from tilec.ir.errors import FitError, ModelError
 from tilec.ir.evaluate import evaluate
-from tilec.ir.graph import layers
 from tilec.ir.ports import decoded, with_declared_ports
 from tilec.planner.planning import plan_graph
 from tilec.readers.model import NoOracleError
@@ -43,7 +42,7 @@ class _Check:
     def __init__(self, plan: Plan, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         self._plan, self._inputs = plan, inputs
         self._declared_inputs, self._outputs = decoded(plan.graph, plan.graph.inputs, inputs), self._decoded(outputs)
-        self._oracle, self._precision = plan.model.oracle(), _precision(plan)
+        self._oracle, self._precision = plan.model.oracle(), plan.graph.precision
         self._quantized = bool(self._oracle.quantized) or self._oracle.has_hidden_quantizers
 
     def verdict(self) -> Verdict:
@@ -118,10 +117,3 @@ class _Check:
             if name := probe(self._plan, self._oracle, self._declared_inputs, self._precision, inner).first_wrong:
                 return layer_of(self._plan, self._oracle, name)
         return None
-
-
-def _precision(plan: Plan) -> DType:
-    """A model that stores 16-bit floats anywhere is no more precise than they are."""
-    stored = {operand.dtype for layer in layers(plan.graph.nodes) for operand in layer.outputs}
-    halves = [dtype for dtype in stored if is_float(dtype) and dtype.itemsize == 2]
-    return max(halves, key=lambda dtype: float(float_info(dtype).eps), default=FLOAT32)

@@ -17,11 +17,11 @@ from tilec.ir.arithmetic import rint
 from tilec.ir.dtypes import FLOAT64, Array, DType, is_float
 from tilec.ir.evaluate import Evaluator
 from tilec.ir.expr import Expr
-from tilec.ir.graph import Layer, Nest
+from tilec.ir.graph import Layer, Nest, Node, Repeat
 from tilec.ir.ports import input_arrays
 from tilec.ir.scalar_ops import LIBM
 from tilec.ir.schedule import Rerun, Schedule, Stage
-from tilec.ir.view import Buffer, View
+from tilec.ir.view import Buffer, Counter, View
 
 _CANCELLATION = 1e-5  # Of a float sum's largest term: what another order leaves of terms that cancel.
 _NEAR_TIE = 0.01  # Of a step.
@@ -35,7 +35,7 @@ class Followed:
 
 def follow_stages(schedule: Schedule, executor: Executor, inputs: Mapping[str, Any], precision: DType) -> Followed:
     evaluator = Evaluator({port.buffer: array.flatten() for port, array in input_arrays(schedule.graph, inputs)})
-    stages = _as_executed(schedule.body, evaluator)
+    stages = _as_executed(schedule.body, evaluator, _repeats(schedule.graph.nodes))
     wrong: list[Stage] = []
 
     def compare(on_host: Callable[[Buffer], Array]) -> None:
@@ -78,15 +78,20 @@ def _with_ties_tipped(layers: Sequence[Layer], view: View, evaluator: Evaluator)
     return results
 
 
-def _as_executed(items: Sequence[Stage | Rerun], evaluator: Evaluator) -> Iterator[Stage]:
+def _repeats(nodes: Sequence[Node]) -> dict[Counter, Repeat]:
+    own = {node.counter: node for node in nodes if isinstance(node, Repeat)}
+    return own | {counter: inner for node in own.values() for counter, inner in _repeats(node.body).items()}
+
+
+def _as_executed(
+    items: Sequence[Stage | Rerun], evaluator: Evaluator, repeats: Mapping[Counter, Repeat]
+) -> Iterator[Stage]:
     for item in items:
         if isinstance(item, Stage):
             yield item
             continue
-        for evaluator.counters[item.counter] in range(item.counter.limit):  # noqa: B020
-            if item.condition and not evaluator.flat(item.condition.buffer).any():
-                break
-            yield from _as_executed(item.body, evaluator)
+        for _ in evaluator.steps(repeats[item.counter]):
+            yield from _as_executed(item.body, evaluator, repeats)
 
 
 def _float_sum_term(layer: Layer) -> Expr | None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from tilec.api import Plan
 from tilec.check.stages import calls_library
-from tilec.check.tolerance import LAST_PLACES, Difference, difference, last_place
-from tilec.ir.dtypes import FLOAT32, DType, is_float, is_integer
+from tilec.check.tolerance import Difference, difference
+from tilec.ir.dtypes import FLOAT32, LAST_PLACES, DType, is_float, is_integer, last_place
 from tilec.ir.evaluate import evaluate
 from tilec.ir.graph import Graph, Port, layers
 from tilec.planner.timeline import layer_names

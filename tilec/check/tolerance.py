@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tilec.ir.dtypes import FLOAT32, FLOAT64, Array, DType, float_info, is_float, is_text
+from tilec.ir.dtypes import FLOAT32, FLOAT64, LAST_PLACES, Array, DType, is_float, is_text, last_place
 
 RELATIVE_TOLERANCE = 1e-4  # Of a float tensor's largest value.
-LAST_PLACES = 4  # What a narrow float gets instead.
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,3 @@ def difference(got: Any, expected: Any, slack: float = 0, precision: DType = FLO
 
 def largest_finite(array: Array) -> float:
     return float(np.abs(array[np.isfinite(array)]).max(initial=0))
-
-
-def last_place(value: float, dtype: DType) -> float:
-    """The gap between `value` and the next float of `dtype`."""
-    info = float_info(dtype)
-    return float(2 ** np.floor(np.log2(max(value, float(info.smallest_normal))))) * float(info.eps)

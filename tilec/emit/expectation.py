@@ -7,7 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilec.ir.dtypes import FLOAT64, Array, DType, bits_type, float_info, is_float, is_text, value_range
+from tilec.ir.dtypes import (
+    FLOAT64,
+    LAST_PLACES,
+    Array,
+    DType,
+    bits_type,
+    float_info,
+    is_float,
+    is_text,
+    last_place,
+    value_range,
+)
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Port
 
@@ -24,12 +35,14 @@ class Expectation:
     nan_above: int  # Greater magnitudes are NaN.
 
 
-def default_tolerance(dtype: DType, expected: Array) -> float:
+def default_tolerance(dtype: DType, expected: Array, precision: DType) -> float:
     """Against the host's floats, which are summed in another order: relative to the tensor's largest value."""
     if not is_float(dtype):
         return 0.0
     values = np.abs(expected.astype(FLOAT64))
-    return float(values[np.isfinite(values)].max(initial=0)) * max(RELATIVE_TOLERANCE, float(float_info(dtype).eps))
+    largest = float(values[np.isfinite(values)].max(initial=0))
+    own = largest * max(RELATIVE_TOLERANCE, float(float_info(dtype).eps))
+    return max(own, LAST_PLACES * last_place(largest, precision))
 
 
 def expectation(port: Port, expected: Array, atol: float) -> Expectation:

@@ -16,7 +16,7 @@ from tilec.emit.expectation import Expectation, default_tolerance, expectation
 from tilec.emit.functions import Functions
 from tilec.emit.images import firmware_images
 from tilec.emit.stage_text import StagePrinter
-from tilec.ir.dtypes import FLOAT32, INT32, Array
+from tilec.ir.dtypes import FLOAT32, INT32, Array, DType
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Port, Ports, flat_ports
 from tilec.ir.memories import Memory
@@ -41,6 +41,7 @@ class Sample:
     inputs: Mapping[str, Any]
     outputs: Mapping[str, Any]
     atol: float | None
+    precision: DType = FLOAT32
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,7 @@ def _checks(name: str, ports: Ports, value: Any, sample: Sample) -> Iterator[Exp
             yield from _checks(name, item, item_value, sample)
     elif isinstance(ports, Port):
         array: Array = np.asarray(value)
-        atol = default_tolerance(ports.buffer.dtype, array) if sample.atol is None else sample.atol
+        atol = default_tolerance(ports.buffer.dtype, array, sample.precision) if sample.atol is None else sample.atol
         counts = list(_with_counts(name, ports))[1:]
         yield expectation(ports, array, atol)
         for count, (axis, _) in zip(counts, ports.counts):

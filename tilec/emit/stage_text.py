@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from tilec.emit.functions import Binding, loop_names, wrapped_call
-from tilec.ir.expr import Expr, const
+from tilec.ir.expr import Expr, const, variable
 from tilec.ir.memories import PATHS, Channel, Memory
 from tilec.ir.schedule import TILE, Await, Barrier, Begin, Call, Move, Rerun, Span, Stage, Step, Wait
 from tilec.ir.transfers import Transfer, over_tiles, transfer
@@ -41,19 +41,26 @@ class StagePrinter:
                 lines.append(f"RUN_STAGE({len(self.stages)});")
                 self.stages.append((item, self._stage(item)))
                 continue
-            self.counters[item.counter] = depth
+            own = [counter for counter in (item.counter, item.position) if counter]
+            self.counters |= {counter: depth + place for place, counter in enumerate(own)}
             counter = f"state->counters[{depth}]"
             opening = f"for ({counter} = 0; {counter} < {item.counter.limit}; {counter}++)"
-            lines += indented(opening, self._head(item) + self.sequence(item.body, depth + 1))
+            lines += indented(opening, self._head(item) + self.sequence(item.body, depth + len(own)))
         return lines
 
     def _head(self, rerun: Rerun) -> list[str]:
         if rerun.condition is None:
             return []
         flag = self._text(pointer(rerun.condition.memory, rerun.condition.address(TILE)))
-        read = f"const uint8_t goes_on = *(volatile uint8_t *)({flag});"
-        head = [_BARRIER if isinstance(step, Barrier) else read for step in rerun.head]
-        return [*head, "if (!goes_on) break;"]
+        read, test = f"const uint8_t goes_on = *(volatile uint8_t *)({flag});", ["if (!goes_on) break;"]
+        if rerun.position:
+            position = self._text(variable(rerun.position))
+            read, failure = (
+                f"{position} = *(volatile int32_t *)({flag});",
+                ["status = TC_INDEX_OUT_OF_RANGE;", "break;"],
+            )
+            test = indented(f"if ((uint32_t){position} >= {rerun.position.limit})", failure)
+        return [_BARRIER if isinstance(step, Barrier) else read for step in rerun.head] + test
 
     def _with_locals(self, axes: Mapping[str, Span], tile: Expr, write: Callable[[], list[str]]) -> list[str]:
         """The lines of `write`, in a block that first names the tile's place and size along `axes`."""

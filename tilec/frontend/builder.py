@@ -92,7 +92,7 @@ class Builder:
         (self.regions[-1] if region is None else region).append(draft)
 
     @contextmanager
-    def repeating(self, counter: Counter, condition: View | None) -> Iterator[None]:
+    def repeating(self, counter: Counter, condition: View | None, position: Counter | None = None) -> Iterator[None]:
         """Drafts added inside form the body of a Repeat. An exception discards them."""
         if len(self.regions) > MAX_NESTING:
             raise ModelError(f"control flow nests deeper than the limit of {MAX_NESTING}; flatten it")
@@ -101,7 +101,7 @@ class Builder:
             yield
         finally:
             body = self.regions.pop()
-        self.add(DraftRepeat(counter, condition, body))
+        self.add(DraftRepeat(counter, condition, body, position))
 
     def depends_on_data(self, view: View) -> bool:
         """Whether anything but constants decides what `view` holds."""

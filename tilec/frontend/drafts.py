@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from tilec.ir.dtypes import Scalar
@@ -67,6 +67,7 @@ class DraftRepeat:
     counter: Counter
     condition: View | None
     body: list[DraftNode]
+    position: Counter | None = None
 
 
 DraftNode: TypeAlias = Draft | Routine | DraftRepeat
@@ -98,7 +99,7 @@ def needed_drafts(drafts: Sequence[DraftNode], needed: set[Buffer]) -> list[Draf
             known = -1
             while known != len(needed):  # A later iteration reads what an earlier one wrote.
                 known, body = len(needed), needed_drafts(draft.body, needed)
-            draft = DraftRepeat(draft.counter, draft.condition, body)
+            draft = replace(draft, body=body)
         needed.update(reads_of(draft))
         kept.append(draft)
     return kept[::-1]

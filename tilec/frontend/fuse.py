@@ -12,7 +12,6 @@ import numpy as np
 from tilec.frontend.drafts import Draft, DraftNode, DraftRepeat, read, reads_of, writes_of
 from tilec.ir.dtypes import is_float, is_storage_only
 from tilec.ir.expr import Expr
-from tilec.ir.graph import Source
 from tilec.ir.view import Buffer, View
 
 _MAX_OPERANDS = 12
@@ -89,14 +88,5 @@ def _merge(producer: Draft, consumer: Draft) -> Draft | None:
         return producer.result.cast(part.dtype) if exact and part.op == "cast" and part.args[0] is link else None
 
     result = result.rewrite(widened).substitute({link: producer.result.cast(middle.dtype)})
-    merged = replace(producer, source=_joined(producer.source, consumer.source), output=output, result=result)
+    merged = replace(producer, source=producer.source.joined(consumer.source), output=output, result=result)
     return merged if len(merged.reads) <= _MAX_OPERANDS and sum(1 for _ in result.walk()) <= _MAX_PARTS else None
-
-
-def _joined(first: Source, second: Source) -> Source:
-    return Source(
-        tuple(dict.fromkeys(first.op_types + second.op_types)),
-        first.node_name,
-        second.output_name or first.output_name,
-        tuple(dict.fromkeys(first.notes + second.notes)),
-    )

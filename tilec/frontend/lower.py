@@ -23,7 +23,7 @@ def lower(drafts: Sequence[DraftNode], packed: dict[View, View] | None = None) -
     nodes: list[Node] = []
     for draft in drafts:
         if isinstance(draft, DraftRepeat):
-            nodes.append(Repeat(draft.counter, draft.condition, lower(draft.body, packed)))
+            nodes.append(Repeat(draft.counter, draft.condition, lower(draft.body, packed), draft.position))
         else:
             nodes.append(_NestMaker(draft, packed).nest() if isinstance(draft, Draft) else draft)
     return tuple(nodes)

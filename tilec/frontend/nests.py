@@ -4,11 +4,13 @@ Adding n floats one by one drifts by up to n roundings, so a long sum is taken i
 
     mean[c] = sum of x[c, k] for k < 50,176
 
-becomes `part[p, c] = sum of x[c, 224 * p + k]`, and then the sum of the 224 parts.
+becomes `part[p, c] = sum of x[c, 224 * p + k]`, and then the sum of the 224 parts. So is any long
+reduction with too few results for the cores to share.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 from tilec.frontend.builder import current
@@ -26,6 +28,7 @@ from tilec.ir.view import View
 # The most terms that are added in one go. A product has many more sums, so it is cut less readily.
 _LONGEST_SUM, _LONGEST_PRODUCT = 1024, 8192
 _BLOCKS_PER_LONGEST = 4
+_CORES, _SHARED_BLOCKS = 8, 32
 
 
 def compute(
@@ -49,9 +52,10 @@ def compute(
     dtype = dtype or expr.dtype
     if prod(shape) == 0 or prod(over) == 0:
         return full(shape, identity(reducer, expr.dtype).value if prod(shape) else 0, dtype)
-    if reducer == "add" and (block_terms := _block_terms(expr, prod(shape), prod(over))):
+    if block_terms := _block_terms(expr, reducer, prod(shape), prod(over)):
         order, names = order or range(len(shape)), names or default_names(len(shape), len(over))
-        return _in_blocks(shape, body, over, order, names, block_terms).retyped(dtype)
+        whole = _in_blocks(shape, body, over, reducer, order, names, block_terms)
+        return whole if builder.types.stands_for_float(dtype) else whole.retyped(dtype)
     storage = builder.types.nest_storage(dtype, expr, reducer, prod(over))
     output = builder.allocate(storage.dtype, shape, order, storage.bounds)
     if over:
@@ -74,12 +78,15 @@ def finish(draft: Draft | Routine, outputs: Sequence[View]) -> list[Tensor]:
     return [constant(evaluator.array(view)) for view in outputs]
 
 
-def _block_terms(term: Expr, sums: int, terms: int) -> int | None:
+def _block_terms(term: Expr, reducer: Reducer, sums: int, terms: int) -> int | None:
     """The length of a block, or None for one go. The parts never take more memory than half the largest operand."""
     reads = views_in(term)
-    longest = _LONGEST_PRODUCT if term.op == "mul" and len(reads) > 1 else _LONGEST_SUM
-    if term.dtype != FLOAT32 or terms <= longest:
+    is_product = (reducer, term.op) == ("add", "mul") and len(reads) > 1
+    longest = _LONGEST_PRODUCT if is_product else _LONGEST_SUM
+    if terms <= longest:
         return None
+    if (reducer, term.dtype) != ("add", FLOAT32):
+        return max(terms // _SHARED_BLOCKS, 1) if sums < _CORES and reducer != "mul" else None
     most_blocks = max((view.distinct_size for view in reads), default=terms) // (2 * sums)
     return max(longest // _BLOCKS_PER_LONGEST, terms // most_blocks + 1) if most_blocks > 2 else None
 
@@ -88,6 +95,7 @@ def _in_blocks(
     shape: Sequence[int],
     body: Callable[..., Expr],
     over: Sequence[int],
+    reducer: Reducer,
     order: Sequence[int],
     names: Sequence[str],
     block_terms: int,
@@ -114,11 +122,14 @@ def _in_blocks(
         (*before, blocks, *shape),
         term,
         over=(size, *after),
+        reducer=reducer,
         order=(*range(cut + 1), *(cut + 1 + axis for axis in order)),
         names=(*names[rank : rank + cut], "part", *names[:rank], *names[rank + cut :]),
     )
+    dtype = body(*map(loop_index, range(rank + len(over)))).dtype  # The parts may be stored narrower.
     # The further layers get ids of their own, so that `conv3` stays the model's third Conv.
     source = current().source
     with current().attributed_to(replace(source, op_types=tuple(dict.fromkeys(("Total", *source.op_types))))):
-        result = compute(shape, lambda *i: parts.at(*i[rank:], *i[:rank]), over=(*before, blocks), order=order)
-        return result + compute(shape, last_term, over=(*before, left, *after), order=order) if left else result
+        reduced = partial(compute, shape, reducer=reducer, order=order)
+        result = reduced(lambda *i: parts.at(*i[rank:], *i[:rank]).cast(dtype), over=(*before, blocks))
+        return Tensor.apply(reducer, result, reduced(last_term, over=(*before, left, *after))) if left else result

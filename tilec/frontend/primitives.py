@@ -254,6 +254,12 @@ def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
     return compute(x.shape, item, order=x.order, dtype=x.dtype)
 
 
+def packed(weights: Tensor) -> Tensor:
+    """Constant bytes that their file declares narrower, so that the chip stores them in as few bits as hold them."""
+    view = weights.view
+    return Tensor.of(replace(view, buffer=replace(view.buffer, is_packed=True)))
+
+
 def note(text: str) -> None:
     """Attach a remark to this operator's layers in the plan."""
     builder = current()

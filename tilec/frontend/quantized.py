@@ -10,7 +10,7 @@ Each is also an ordinary float Tensor, which an operator without an integer form
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -139,7 +139,11 @@ class Dequantized(Quantizable):
 
     @property
     def is_narrow(self) -> bool:
-        """Whether it holds 8-bit data, and not an accumulator."""
+        """Whether it holds data of up to 16 bits, and not an accumulator."""
+        return self.values.dtype.itemsize <= 2
+
+    @property
+    def is_bytes(self) -> bool:
         return compute_type(self.values.dtype) in BYTES
 
     @property
@@ -220,6 +224,21 @@ class Dequantized(Quantizable):
 
     def shared(self) -> Tensor:
         return self.holding(self.values.stored()) if self.is_narrow else self.stored()
+
+
+class Blocked(Derived):
+    """A constant matrix with a scale for each block of one axis. `blocks` has that axis first, cut in two."""
+
+    def __init__(self, blocks: Dequantized, axis: int) -> None:
+        whole = Tensor(blocks.expr, blocks.shape).reshape((-1, blocks.shape[2]))
+        super().__init__(whole.move_axis(0, axis))
+        self.blocks, self.axis_of_blocks = blocks, axis
+
+    def transpose(self, axes: Sequence[int]) -> Tensor:
+        plain = super().transpose(axes)
+        return (
+            Blocked(self.blocks, [self.axis(axis) for axis in axes].index(self.axis_of_blocks)) if plain.size else plain
+        )
 
 
 def _negated(zero_point: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Loops and branches that stay rolled in the schedule. Shapes inside them are the same on every pass."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilec.frontend.builder import NotStaticError, current
 from tilec.frontend.tensor import Tensor
@@ -78,6 +78,15 @@ def branch(
             for x, result in zip(values, results):
                 x.write(result)
     return [Tensor.of(result) for result in results]
+
+
+def write_rows(rows: Tensor, first: View, offsets: Tensor) -> None:
+    """Write each of `rows` in turn, as many elements behind `first` as its int32 offset says. -1 is an index error."""
+    reach = sum((extent - 1) * stride for extent, stride in zip(first.shape, first.strides))
+    counter, position = Counter(rows.shape[0]), Counter(first.buffer.size - first.offset - reach)
+    values, asked = (x.view.at_step(counter, reverse=False) for x in (rows, offsets))
+    with current().repeating(counter, asked, position):
+        Tensor.of(values).write(replace(first, steps=(*first.steps, (position, 1))))
 
 
 def copy_of(x: Tensor) -> Tensor:

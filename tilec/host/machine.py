@@ -256,6 +256,10 @@ def _walk(state: int) -> int:
                 registers[table[column]] = registers[table[third + column]] + table[row + column]
         elif op == Op.LOAD_FLAG.value:
             registers[first] = bytes_at(registers[second])[0]
+        elif op == Op.LOAD_POSITION.value:
+            registers[first] = halves_at(registers[second])[0]
+            if registers[first] < 0 or registers[first] >= registers[third]:
+                status, registers[Register.SUBJECT.value] = Status.INDEX_OUT_OF_RANGE.value, registers[third + 1]
         elif op == Op.CALL.value:
             record, work = state + 8 * first, work + third
             is_shared = board != 0 and third >= MIN_SHARED_WORK

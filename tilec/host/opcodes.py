@@ -26,7 +26,8 @@ class Op(IntEnum):
     CALL = 17  # first register of: kernel address, arguments; the call's number; its work
     STAGE_DONE = 18  # the stage's number
     LOAD_ROW = 19  # a table's address, the row, its length. Above the rows stand the registers to set, and to add.
-    END = 20
+    LOAD_POSITION = 20  # result, address, first register of: its limit, a call's number
+    END = 21
 
 
 class Field(IntEnum):

@@ -15,8 +15,9 @@ from tilec.host.opcodes import RECORD_WORDS, Op, Register
 from tilec.ir.dtypes import Array, is_float
 from tilec.ir.expr import Expr, const, variable
 from tilec.ir.memories import Memory
-from tilec.ir.schedule import TILE, Call, Move, Rerun, Schedule, Stage, Step, Wait
+from tilec.ir.schedule import TILE, Call, Move, Rerun, Schedule, Stage, Step, Wait, stages_in
 from tilec.ir.transfers import over_tiles, transfer
+from tilec.ir.view import Counter
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import pointer
 
@@ -87,11 +88,20 @@ class _Translator:
             exit_jump = [Op.SKIP_UNLESS, 0, self._register(const(1)), 0]
             with self._loop(variable(item.counter), item.counter.limit):
                 if item.condition:
-                    exit_jump[2] = self._new()
                     address = self._register(pointer(item.condition.memory, item.condition.address(TILE)))
-                    self._code += [[Op.LOAD_FLAG, exit_jump[2], address, 0], exit_jump]
+                    if item.position:
+                        self._load_position(item, item.position, address)
+                    else:
+                        exit_jump[2] = self._new()
+                        self._code += [[Op.LOAD_FLAG, exit_jump[2], address, 0], exit_jump]
                 self._items(item.body)
             exit_jump[1] = len(self._code)
+
+    def _load_position(self, rerun: Rerun, position: Counter, address: int) -> None:
+        """The loop's first call takes the blame for one that is out of range."""
+        record = self._record([position.limit, len(self._calls)])
+        self._calls.append(next(stages_in(rerun.body))[0].calls[0])
+        self._code.append([Op.LOAD_POSITION, self._register(variable(position)), address, record])
 
     def _stage(self, stage: Stage) -> None:
         for steps, numbers in stage.parts:

@@ -26,8 +26,9 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 HALVES = (FLOAT16, BFLOAT16)
+LAST_PLACES = 4  # Of a tensor's largest value: by how much two ways to compute narrow floats may differ.
 _NATIVE = {BOOL, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64, FLOAT32, FLOAT64}
-_SUB_BYTE = {np.dtype(getattr(ml_dtypes, name)) for name in ("int2", "uint2", "int4", "uint4")}
+_SUB_BYTE = tuple(np.dtype(getattr(ml_dtypes, name)) for name in ("int2", "uint2", "int4", "uint4"))
 
 
 def is_text(dtype: DType) -> bool:
@@ -76,6 +77,12 @@ def float_info(dtype: DType) -> Any:
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
+def last_place(value: float, dtype: DType) -> float:
+    """The gap between `value` and the next float of `dtype`."""
+    info = float_info(dtype)
+    return float(2 ** np.floor(np.log2(max(value, float(info.smallest_normal))))) * float(info.eps)
+
+
 def lowest(dtype: DType) -> Scalar:
     return -np.inf if is_float(dtype) else value_range(dtype)[0]
 
@@ -91,3 +98,8 @@ def narrowest(low: int, high: int) -> DType:
         if least <= low and high <= greatest:
             return dtype
     return INT64
+
+
+def sub_byte_type(low: float, high: float) -> DType | None:
+    """The smallest that holds `low` to `high`, if any does."""
+    return next((dtype for dtype in _SUB_BYTE if value_range(dtype)[0] <= low and high <= value_range(dtype)[1]), None)

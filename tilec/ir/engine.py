@@ -82,6 +82,11 @@ class Method(ABC):
         """For a stage, however many tiles it has."""
         return 0
 
+    @property
+    def restart_share(self) -> float:
+        """How much of that a loop's later steps pay again."""
+        return 1
+
     @abstractmethod
     def peak_rate(self) -> float:
         """Iterations per cycle. No tile goes faster."""

@@ -1,6 +1,6 @@
 """The plain, untiled NumPy meaning of each primitive. It folds constants and is an oracle; it never serves a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from tilec.ir.dtypes import Array
 from tilec.ir.errors import IndexRangeError
 from tilec.ir.expr import Expr
-from tilec.ir.graph import Graph, Layer, Nest, Node, Operand, Repeat, Routine, identity
+from tilec.ir.graph import Graph, Layer, Nest, Node, Operand, Repeat, Routine, identity, layers
 from tilec.ir.ports import input_arrays, output_values
 from tilec.ir.statements import Assign, Block, For, If, Require, While
 from tilec.ir.view import Buffer, Counter, View
@@ -52,22 +52,32 @@ class Evaluator:
     def run(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if isinstance(node, Repeat):
-                for self.counters[node.counter] in range(node.counter.limit):  # noqa: B020
-                    if node.condition and not self.array(node.condition).item():
-                        break
+                for _ in self.steps(node):
                     self.run(node.body)
             elif isinstance(node, Nest):
                 self._run_nest(node)
             else:
                 self._run_routine(node)
 
+    def steps(self, repeat: Repeat) -> Iterator[None]:
+        """Sets the counters for each step that it takes."""
+        for self.counters[repeat.counter] in range(repeat.counter.limit):  # noqa: B020
+            value = self.array(repeat.condition).item() if repeat.condition else True
+            if repeat.position:
+                if not 0 <= value < repeat.position.limit:
+                    raise index_error(next(layers(repeat.body)))
+                self.counters[repeat.position] = value
+            elif not value:
+                return
+            yield
+
     def _run_nest(self, nest: Nest) -> None:
-        output = self.array(nest.outputs[0].view)
         ranges = [range(loop.extent) for loop in nest.loops]
         with np.errstate(all="ignore"):
             reduced = None if nest.term is None else self._reduce(nest, nest.term, ranges)
-        result = self.on_grid(nest, nest.result, ranges, reduced)
-        output[...] = result.reshape(result.shape[: output.ndim])
+        results = [self.on_grid(nest, result, ranges, reduced).copy() for result in nest.results]
+        for output, result in zip((self.array(x.view) for x in nest.outputs), results):
+            output[...] = result.reshape(result.shape[: output.ndim])
 
     def _reduce(self, nest: Nest, term: Expr, ranges: list[range]) -> Array:
         axes = tuple(number for number, loop in enumerate(nest.loops) if loop.reduces)

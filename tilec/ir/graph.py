@@ -20,7 +20,7 @@ from typing import Any, Literal, TypeAlias
 import networkx as nx
 import numpy as np
 
-from tilec.ir.dtypes import INT32, Array, DType, Scalar, highest, lowest
+from tilec.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, Array, DType, Scalar, highest, lowest
 from tilec.ir.expr import Expr, const
 from tilec.ir.intervals import interval
 from tilec.ir.statements import Block
@@ -40,6 +40,15 @@ def input_value(operand: int, dtype: DType) -> Expr:
 def total(dtype: DType) -> Expr:
     """The finished reduction, as a Nest's result sees it."""
     return Expr("total", dtype)
+
+
+def several(results: Sequence[Expr]) -> Expr:
+    """The result of a Nest with one output for each."""
+    return results[0] if len(results) == 1 else Expr("several", BOOL, tuple(results))
+
+
+def results_of(result: Expr) -> tuple[Expr, ...]:
+    return result.args if result.op == "several" else (result,)
 
 
 def identity(reducer: Reducer, dtype: DType) -> Expr:
@@ -132,22 +141,36 @@ class Source:
     node_name: str
     output_name: str
     notes: tuple[str, ...] = ()
+    layer_id: str = ""  # Set before layers are joined or dropped, so that the others keep theirs.
+
+    def joined(self, later: Source) -> Source:
+        return replace(
+            self,
+            op_types=tuple(dict.fromkeys(self.op_types + later.op_types)),
+            output_name=later.output_name or self.output_name,
+            notes=tuple(dict.fromkeys(self.notes + later.notes)),
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Nest:
     """`outputs[0][parallel loops] = result`, where `total` is `term` reduced over the other loops.
 
-    Parallel loops come first, in the output's storage order. No loop has extent 1.
+    Parallel loops come first, in the output's storage order. No loop has extent 1. Without a `term` there may be
+    `several` results, which are all computed before any is stored.
     """
 
     source: Source
     loops: tuple[Loop, ...]
     inputs: tuple[Operand, ...]
-    outputs: tuple[Operand]
+    outputs: tuple[Operand, ...]
     result: Expr
     term: Expr | None = None
     reducer: Reducer = "add"
+
+    @property
+    def results(self) -> tuple[Expr, ...]:
+        return results_of(self.result)
 
     @cached_property
     def spelled_out(self) -> Nest:
@@ -182,11 +205,16 @@ def element(operand: int, dtype: DType, positions: Sequence[Expr]) -> Expr:
 
 @dataclass(frozen=True, eq=False)
 class Repeat:
-    """Runs `body` up to `counter.limit` times, while the Boolean `condition` holds. A branch has the limit 1."""
+    """Runs `body` up to `counter.limit` times, while the Boolean `condition` holds. A branch has the limit 1.
+
+    With a `position`, `condition` is instead the int32 that this second counter takes for each step. Views then reach
+    a row that the data ask for. A value past the counter's limit is an index error.
+    """
 
     counter: Counter
     condition: View | None
     body: tuple[Node, ...]
+    position: Counter | None = None
 
     @cached_property
     def dag(self) -> nx.DiGraph[Node]:
@@ -340,6 +368,12 @@ class Graph:
     @cached_property
     def dag(self) -> nx.DiGraph[Node]:
         return dependencies(self.nodes)
+
+    @cached_property
+    def precision(self) -> DType:
+        """A model that has 16-bit floats anywhere is no more precise than they are."""
+        used = {operand.dtype for layer in layers(self.nodes) for operand in layer.inputs + layer.outputs}
+        return next((dtype for dtype in (BFLOAT16, FLOAT16) if dtype in used), FLOAT32)
 
     @cached_property
     def input_ports(self) -> list[Port]:

@@ -47,7 +47,8 @@ def _nodes(nodes: Sequence[Node], ids: Mapping[Layer, str], names: Names) -> Ite
     for node in nodes:
         yield ""
         if isinstance(node, Repeat):
-            condition = f" while {names.buffer(node.condition.buffer)}" if node.condition else ""
+            word = f", with {names.counter(node.position)} from" if node.position else " while"
+            condition = f"{word} {names.buffer(node.condition.buffer)}" if node.condition else ""
             yield f"repeat {names.counter(node.counter)} < {node.counter.limit}{condition}"
             yield from indented(list(_nodes(node.body, ids, names))[1:])
         else:
@@ -71,7 +72,8 @@ class _LayerText:
         if isinstance(layer, Nest):
             if layer.term is not None:
                 self.lines.append(f"total = {_REDUCTIONS[layer.reducer]} of {self._text(layer.term)}")
-            self.lines.append(f"out0 := {self._text(layer.result)}")
+            outputs = ", ".join(self._operands[len(layer.inputs) :])
+            self.lines.append(f"{outputs} := {self._text(layer.result)}")
         else:
             self._block(layer.body)
 
@@ -107,6 +109,8 @@ class _LayerText:
                 return f"{self._operands[part.value]}[{', '.join(operands)}]"
             case "total":
                 return "total"
+            case "several":
+                return ", ".join(operands)
         return None
 
     def _text(self, expr: Expr) -> str:

@@ -134,3 +134,13 @@ def decoded(graph: Graph, ports: Mapping[str, Ports], values: Mapping[str, Any])
     """Values of `ports`, which are the graph's inputs or its outputs, as the model declares them."""
     recoded = {port.name: how for port, how in graph.recoded.items() if ports.get(port.name) is port}
     return {name: recoded[name].decode(np.asarray(x)) if name in recoded else x for name, x in values.items()}
+
+
+def in_buffers(ports: Ports, homes: Mapping[Buffer, Buffer]) -> Ports:
+    """With each of its buffers that has a new home replaced by that."""
+    if isinstance(ports, list):
+        return [in_buffers(item, homes) for item in ports]
+    if not isinstance(ports, Port):
+        return ports
+    counts = tuple((axis, homes.get(count, count)) for axis, count in ports.counts)
+    return replace(ports, buffer=homes.get(ports.buffer, ports.buffer), counts=counts)

@@ -155,13 +155,14 @@ class Trigger:
     shift: int = 0
     period: int = 1
     phase: int = 0
+    first_step: Counter | None = None  # Then it acts only in that loop's first step.
 
     def fires(self, t: Expr, tiles: int) -> Expr:
         tile = t + self.shift
         fires = equal(remainder(tile, self.period), self.phase) if self.period > 1 else const(True, BOOL)
         if self.shift:
             fires = fires & (tile < tiles if self.shift > 0 else tile >= 0)
-        return fires
+        return fires & equal(variable(self.first_step), 0) if self.first_step else fires
 
 
 @dataclass(frozen=True)
@@ -270,12 +271,16 @@ class ReadFlag:
 
 @dataclass(frozen=True, eq=False)
 class Rerun:
-    """Runs `body` up to `counter.limit` times, while the byte at `condition` in L2 is not 0."""
+    """Runs `body` up to `counter.limit` times, while the byte at `condition` in L2 is not 0.
+
+    With a `position`, `condition` is the int32 that this counter takes, as in a Repeat.
+    """
 
     counter: Counter
     condition: Tile | None
     body: tuple[Stage | Rerun, ...]
     head: tuple[Barrier | ReadFlag, ...] = ()  # Before each run.
+    position: Counter | None = None
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,9 @@ class _ScheduleText:
                 yield "  barrier"
             elif flag is not None:
                 yield f"  read {self._names.buffer(flag.buffer)} in {self._place(flag, TILE)}"
-        if flag is not None:
+        if flag is not None and rerun.position:
+            yield f"  {self._names.counter(rerun.position)} = {self._names.buffer(flag.buffer)}"
+        elif flag is not None:
             yield f"  stop unless {self._names.buffer(flag.buffer)}"
         yield from indented(list(self._sequence(rerun.body)))
 

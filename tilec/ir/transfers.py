@@ -62,8 +62,8 @@ class Traffic:
     l3_bytes: int = 0
 
 
-def stage_traffic(stage: Stage) -> tuple[Traffic, Traffic]:
-    """What one run of `stage` moves for itself, and what it prefetches for the next."""
+def stage_traffic(stage: Stage, runs: int) -> tuple[Traffic, Traffic]:
+    """What `stage` moves for itself in so many runs, and what it prefetches for the next."""
     totals = np.zeros((2, 3), np.int64)
     for steps, numbers in stage.parts:
         for move in (step for step in steps if isinstance(step, Move)):
@@ -72,6 +72,7 @@ def stage_traffic(stage: Stage) -> tuple[Traffic, Traffic]:
             copy = transfer(move, TILE if len(numbers) > 1 else const(numbers[0]))  # As the back ends do.
             row_bytes, rows = over_tiles(copy.row_bytes, tiles), over_tiles(copy.rows, tiles)
             planes = np.prod([over_tiles(count, tiles) for count, _ in copy.planes], axis=0, dtype=np.int64)
+            planes = planes * (runs // move.trigger.first_step.limit if move.trigger.first_step else runs)
             moved = (row_bytes * rows * planes).sum()
             commands = (commands_for(row_bytes, rows, over_tiles(copy.stride, tiles), move) * planes).sum()
             totals[int(move.for_next_stage)] += (0, 0, moved) if move.far.memory == Memory.L3 else (moved, commands, 0)

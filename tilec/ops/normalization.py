@@ -7,7 +7,7 @@ import numpy as np
 
 from tilec.frontend.primitives import compute, reduce
 from tilec.frontend.registry import NodeInfo, op
-from tilec.frontend.tensor import Tensor
+from tilec.frontend.tensor import Tensor, constant
 from tilec.ir.arithmetic import sqrt, where
 from tilec.ir.dtypes import FLOAT32, FLOAT64, Array
 from tilec.ir.errors import ModelError
@@ -29,6 +29,11 @@ def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
 
 def _stashed(x: Tensor, stash_type: int = 1) -> Tensor:
     return x.shared().cast(FLOAT64) if stash_type == _DOUBLE else widened(x.shared())
+
+
+def _parameter(part: Tensor, data: Tensor) -> Tensor:
+    """A quantised one is worked out now, and not again for each row."""
+    return (constant(part.value) if part.is_constant else part).cast(data.dtype).expand(data.shape)
 
 
 def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
@@ -120,8 +125,8 @@ def layer_normalization(
     data = _stashed(x, stash_type)
     centre, variance = moments(data, range(x.axis(axis), x.rank))
     inverse = (1 / sqrt(variance + epsilon)).stored()
-    y = (data - centre) * inverse * scale.cast(data.dtype).expand(x.shape)
-    y = y if bias is None else y + bias.cast(data.dtype).expand(x.shape)
+    y = (data - centre) * inverse * _parameter(scale, data)
+    y = y if bias is None else y + _parameter(bias, data)
     stash = FLOAT64 if stash_type == _DOUBLE else FLOAT32
     return narrowed(y, x), centre.cast(stash), inverse.cast(stash)
 
@@ -132,7 +137,7 @@ def rms_normalization(
 ) -> Tensor:
     data = _stashed(x, stash_type)
     inverse = 1 / sqrt(mean(data * data, range(x.axis(axis), x.rank)) + epsilon)
-    return narrowed(data * inverse * scale.cast(data.dtype).expand(x.shape), scale)
+    return narrowed(data * inverse * _parameter(scale, data), scale)
 
 
 @op("LpNormalization")

@@ -13,7 +13,7 @@ from tilec.frontend.shapes import broadcast_shape
 from tilec.frontend.tensor import Tensor, constant
 from tilec.frontend.type_rules import is_whole
 from tilec.ir.arithmetic import ceil, floor, maximum, minimum, rint, trunc, where
-from tilec.ir.dtypes import FLOAT32, INT32, narrowest
+from tilec.ir.dtypes import FLOAT32, INT32, narrowest, sub_byte_type
 from tilec.ir.errors import ModelError
 
 Rounding = Callable[[Tensor], Tensor]
@@ -57,6 +57,7 @@ def _limits(bits: int, signed: bool, narrow: bool) -> tuple[int, int]:
 def _real(levels: Tensor, low: float, high: float, scale: Tensor, zero_point: Tensor) -> Tensor:
     """`(levels - zero_point) * scale`, for floats that hold whole numbers, clamped to `low` and `high`."""
     builder, limit = current(), _MAX_LEVEL
+    declared = sub_byte_type(low, high) if levels.is_constant else None
     if high < inf:
         levels = minimum(maximum(constant(float(low), FLOAT32), levels), float(high))  # In this order NaN gives `low`.
     if levels.is_constant and levels.size:  # A bias may fill 32 bits.
@@ -65,7 +66,7 @@ def _real(levels: Tensor, low: float, high: float, scale: Tensor, zero_point: Te
     if not (has_integers and -limit < low <= high < limit):
         return (levels - zero_point) * scale
     with builder.attributed_to(replace(builder.source, notes=())):  # It is no float layer.
-        values = levels.cast(INT32).cast(narrowest(int(low), int(high)))
+        values = levels.cast(INT32).cast(narrowest(int(low), int(high)) if declared is None else declared)
         shape = broadcast_shape(values.shape, scale.shape)
         return Dequantized(values.stored().expand(shape), scale, zero_point.cast(INT32))
 

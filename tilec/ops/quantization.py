@@ -6,11 +6,11 @@ import numpy as np
 
 from tilec.frontend.primitives import reduce, take
 from tilec.frontend.protos import element_type
-from tilec.frontend.quantized import Dequantized, Quantizer
+from tilec.frontend.quantized import Blocked, Dequantized, Quantizer
 from tilec.frontend.registry import op
 from tilec.frontend.saturation import notice_saturated_input
 from tilec.frontend.tensor import Tensor, constant, elementwise, full
-from tilec.ir.arithmetic import clamp, equal, maximum, minimum, where
+from tilec.ir.arithmetic import clamp, equal, maximum, where
 from tilec.ir.dtypes import FLOAT32, INT32, UINT8, DType, compute_type, float_info, is_float, is_integer, value_range
 from tilec.ir.errors import ModelError
 from tilec.ir.expr import Expr
@@ -112,14 +112,20 @@ def dequantize_linear(
     centres = is_integer(x.dtype) and (x.dtype.itemsize < 4 or (x.dtype == INT32 and _is_all_zero(zero)))
     if centres and dtype == FLOAT32 and not block_size:
         return Dequantized(x.stored(), factor.cast(FLOAT32), zero)
+    is_weights = x.is_constant and factor.is_constant and zero.is_constant and x.rank == 2 and x.dtype.itemsize == 1
+    if centres and dtype == FLOAT32 and is_weights and x.size and x.shape[axis] % block_size == 0:
+        parts = (part.expand(x.shape).move_axis(axis, 0) for part in (x, factor.cast(FLOAT32), zero))
+        values, scales, zeros = (part.reshape((-1, block_size, part.shape[1])) for part in parts)
+        return Blocked(Dequantized(values, scales, zeros), x.axis(axis))
     return ((x.cast(FLOAT32) - zero.cast(FLOAT32)) * factor.cast(FLOAT32)).cast(dtype)
 
 
 @op("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     x = as_real(x.shared())
-    low = minimum(reduce(x, "min", range(x.rank), keepdims=False), 0).stored()
-    width = maximum(reduce(x, "max", range(x.rank), keepdims=False), 0) - low
+    mirrored = x.unsqueeze(x.rank) * constant([-1, 1], x.dtype)  # So that one pass finds both ends of the range.
+    ends = maximum(reduce(mirrored, "max", range(x.rank), keepdims=False), 0).stored()
+    below, width = ends.select(0, 0), ends.select(0, 0) + ends.select(0, 1)
     scale = where(equal(width, 0), 1, width / 255).stored()
-    zero_point = quantize_linear(-low, scale).stored()
+    zero_point = quantize_linear(below, scale).stored()
     return quantize_linear(x, scale, zero_point), scale, zero_point

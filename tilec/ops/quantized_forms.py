@@ -73,12 +73,12 @@ def sum_of(call: NodeCall, *terms: Tensor) -> Tensor | None:
 def _is_table(operands: Sequence[Tensor]) -> bool:
     """Whether all but one 8-bit operand are single numbers. A table then gives ONNX's result exactly."""
     varying = [x for x in operands if not (x.is_constant and x.size == 1)]
-    return len(varying) == 1 and _per_tensor(varying[0]) is not None
+    return len(varying) == 1 and (own := _per_tensor(varying[0])) is not None and own.dtype.itemsize == 1
 
 
 @integer_form("Mul")
 def product_of(call: NodeCall, a: Tensor, b: Tensor) -> Tensor | None:
-    if not (isinstance(a, Dequantized) and isinstance(b, Dequantized) and a.is_narrow and b.is_narrow):
+    if not (isinstance(a, Dequantized) and isinstance(b, Dequantized) and a.is_bytes and b.is_bytes):
         return None
     shape = broadcast_shape(a.shape, b.shape)
     first, second = (Dequantized(x.values.expand(shape), x.scale, x.zero_point).centred for x in (a, b))

@@ -1,4 +1,6 @@
-"""Convolutions and matrix products on 8-bit operands, summed in int32 where that is proven to fit, else in int64.
+"""Convolutions and matrix products of 8-bit weights, with data of 8 or 16 bits.
+
+They are summed in int32 where that is proven to fit, else in int64.
 
 The zero points stay out of the inner loop: `sum((x - zx) * w)` is `sum(x * w) - zx * sum(w)`, and for constant weights
 the second term joins the bias.
@@ -8,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
+import numpy as np
+
 from tilec.frontend.primitives import (
     Window,
     as_matrices,
@@ -15,15 +19,17 @@ from tilec.frontend.primitives import (
     convolve,
     flip,
     matmul,
+    note,
+    packed,
     reduce,
     without_added_axes,
 )
-from tilec.frontend.quantized import BYTES, Dequantized, Quantizable, Quantizer
+from tilec.frontend.quantized import BYTES, IN_FLOAT, Blocked, Dequantized, Quantizable, Quantizer
 from tilec.frontend.reach import Reach
 from tilec.frontend.registry import NodeCall, integer_form, op
 from tilec.frontend.shapes import broadcast_shape
 from tilec.frontend.tensor import Tensor, full
-from tilec.ir.dtypes import FLOAT32, INT8, INT16, INT32, compute_type, narrowest
+from tilec.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, compute_type, is_storage_only, narrowest, value_range
 from tilec.ir.errors import ModelError
 from tilec.ops.conv import Transposed, per_channel
 from tilec.ops.matmul import oriented
@@ -37,22 +43,29 @@ def _is_zero(x: Tensor) -> bool:
     return x.expr.equals(0)
 
 
-def _factors_out(x: Tensor, summed: Sequence[int]) -> bool:
-    """Whether `x` is 8-bit data whose scale and zero point are the same all along the `summed` axes."""
+def _factors_out(x: Tensor, summed: Sequence[int], other: Tensor) -> bool:
+    """Whether `x` has levels that suit its `other` factor, and one scale and zero point all along the `summed` axes."""
     if not (isinstance(x, Dequantized) and x.is_narrow and x.size):
+        return False
+    if not (x.is_bytes or (isinstance(other, Dequantized) and other.is_bytes and other.is_constant)):
         return False
     return all(x.scale.shape[axis] == x.zero_point.shape[axis] == 1 for axis in summed)
 
 
 def _bytes(x: Dequantized) -> tuple[Tensor, Tensor]:
-    """Values and zero point. Constants take their zero point in where they still fit 8 bits."""
-    if x.is_constant and not _is_zero(x.zero_point):
+    """Values and zero point. Constants take their zero point in where they still fit their bits."""
+    values, zero_point = x.values.cast(compute_type(x.values.dtype)), x.zero_point
+    is_packed = x.is_constant and is_storage_only(x.values.dtype)
+    if x.is_constant and not _is_zero(zero_point):
         centred = x.centred
-        if (dtype := narrowest(*centred.bounds)) in BYTES:
-            return centred.cast(dtype), full(x.zero_point.shape, 0, INT32)
-        if x.values.dtype.kind == "u":  # The tuned kernels prefer signed weights.
-            return (x.values.cast(INT32) - 128).cast(INT8), x.zero_point - 128
-    return x.values.cast(compute_type(x.values.dtype)), x.zero_point
+        low, high = centred.bounds
+        if (dtype := narrowest(low, high)) in BYTES and not (
+            is_packed and high - low > np.ptp(value_range(x.values.dtype))
+        ):
+            values, zero_point = centred.cast(dtype), full(zero_point.shape, 0, INT32)
+        elif values.dtype == UINT8:  # The tuned kernels prefer signed weights.
+            values, zero_point = (values.cast(INT32) - 128).cast(INT8), zero_point - 128
+    return packed(values) if is_packed else values, zero_point
 
 
 def _reach_of_sums(weights: Dequantized, summed: Sequence[int], data: Dequantized) -> Reach:
@@ -101,11 +114,16 @@ def quantized_matmul(a: Tensor, b: Tensor) -> Tensor | None:
     if not (a.rank and b.rank):
         return None
     left, right = as_matrices(a, b)
-    rows = left if isinstance(left, Dequantized) and _factors_out(left, [-1]) else None
-    columns = right if isinstance(right, Dequantized) and _factors_out(right, [-2]) else None
-    if rows is not None and columns is not None:
-        y: Tensor = integer_matmul(rows, columns)
+    rows = left if isinstance(left, Dequantized) and _factors_out(left, [-1], right) else None
+    columns = right if isinstance(right, Dequantized) and _factors_out(right, [-2], left) else None
+    suits_blocks = left.dtype == FLOAT32 and left.size and left.shape[-1] == right.shape[0]
+    if isinstance(right, Blocked) and right.axis_of_blocks == 0 and suits_blocks:
+        y = _by_blocks(left, right)
+    elif rows is not None and columns is not None:
+        y = integer_matmul(rows, columns)
     elif columns is not None and columns.is_constant and left.dtype == FLOAT32:
+        if isinstance(left, Dequantized):
+            note(IN_FLOAT)
         weights, zero = _bytes(columns)
         y = matmul(left, weights)
         y = (y if _is_zero(zero) else y - zero.cast(FLOAT32) * reduce(left, "add", [-1])) * columns.scale
@@ -114,8 +132,28 @@ def quantized_matmul(a: Tensor, b: Tensor) -> Tensor | None:
         y = matmul(weights, right)
         y = (y if _is_zero(zero) else y - zero.cast(FLOAT32) * reduce(right, "add", [-2])) * rows.scale
     else:
+        _note_float_weights(a, b)
         return None
     return without_added_axes(y, a, b)
+
+
+def _note_float_weights(*factors: Tensor) -> None:
+    if any(isinstance(x, Dequantized | Blocked) and x.is_constant for x in factors):
+        note("its weights are stored as floats, as their type or their scales suit no integer form")
+
+
+def weighed(x: Tensor, weights: Tensor) -> Tensor:
+    """A matrix product whose weights stay bytes, if they are."""
+    y = quantized_matmul(x, weights)
+    return matmul(x, weights) if y is None else y
+
+
+def _by_blocks(x: Tensor, weights: Blocked) -> Tensor:
+    """Each block of the sum has scales of its own."""
+    blocks = weights.blocks
+    rows = Tensor.of(x.view).reshape((-1, *blocks.shape[:2])).transpose([1, 0, 2])
+    parts = cast(Tensor, quantized_matmul(rows, blocks))
+    return reduce(parts.stored(), "add", [0], keepdims=False).reshape((*x.shape[:-1], -1))
 
 
 def integer_matmul(rows: Dequantized, columns: Dequantized) -> Dequantized:
@@ -127,6 +165,8 @@ def integer_matmul(rows: Dequantized, columns: Dequantized) -> Dequantized:
     offset = first_zero.cast(dtype) * reduce(columns.centred.cast(dtype), "add", [-2])
     if not _is_zero(second_zero):
         total = total - second_zero.cast(dtype) * reduce(first.cast(dtype), "add", [-1])
+    if not offset.is_constant and offset.size == total.size:  # As a zero point it would be stored by itself.
+        total, offset = total - offset, full((), 0, dtype)
     return Dequantized(total, rows.scale * columns.scale, offset, reach)
 
 
@@ -136,9 +176,11 @@ def _plus_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 
 @integer_form("Conv")
 def conv(call: NodeCall, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor | None:
-    if not (isinstance(w, Dequantized) and _factors_out(w, range(1, w.rank)) and x.dtype == FLOAT32):
+    if not (isinstance(w, Dequantized) and _factors_out(w, range(1, w.rank), x) and x.dtype == FLOAT32):
+        _note_float_weights(w)
         return None
-    if isinstance(x, Dequantized) and not _factors_out(x, range(x.rank)):
+    if isinstance(x, Dequantized) and not _factors_out(x, range(x.rank), w):
+        note(IN_FLOAT)
         x = Tensor.of(x.view)
     attributes = dict(call.keywords)
     groups = attributes.pop("group", 1)
@@ -154,7 +196,7 @@ def conv_transpose(call: NodeCall, x: Tensor, w: Tensor, bias: Tensor | None = N
     groups, padding, shape = given.pop("group", 1), given.pop("output_padding", None), given.pop("output_shape", None)
     transposed = Transposed(x.shape, w.shape, Sliding(**given), groups, padding, shape)
     filters = transposed.filters(w)
-    if not (isinstance(filters, Dequantized) and _factors_out(filters, range(1, w.rank))):
+    if not (isinstance(filters, Dequantized) and _factors_out(filters, range(1, w.rank), x) and _factors_out(x, (), w)):
         return None
 
     def levels(quantizer: Quantizer) -> Tensor:

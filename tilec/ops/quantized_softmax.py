@@ -9,7 +9,7 @@ from tilec.frontend.primitives import compute, reduce
 from tilec.frontend.quantized import Dequantized, Quantizable, Quantizer
 from tilec.frontend.registry import NodeCall, integer_form
 from tilec.frontend.tensor import Tensor, constant
-from tilec.ir.dtypes import FLOAT32, INT32, INT64, Array, compute_type, value_range
+from tilec.ir.dtypes import FLOAT32, INT32, INT64, UINT8, Array, compute_type, value_range
 from tilec.ir.expr import Expr
 
 _MAX_ERROR_STEPS = 0.25
@@ -18,7 +18,7 @@ _WIDE_TOTAL = 2**62
 
 @integer_form("Softmax")
 def softmax(call: NodeCall, x: Tensor) -> Tensor | None:
-    if not (isinstance(x, Dequantized) and x.size and (own := x.quantizer())):
+    if not (isinstance(x, Dequantized) and x.size and x.is_bytes and (own := x.quantizer())):
         return None
     old = call.node.opset < 13
     first = x.axis(call.keywords.get("axis", 1 if old else -1))
@@ -48,7 +48,7 @@ def _is_fine_enough(one: int, length: int, quantizer: Quantizer) -> bool:
 def _in_32_bits(values: Tensor, axes: Sequence[int], exponentials: Array, scale: float) -> Tensor:
     table = constant(np.rint(exponentials), INT32)
     distance = reduce(values.cast(compute_type(values.dtype)), "max", axes).cast(INT32) - values.cast(INT32)
-    terms = compute(values.shape, lambda *index: table.at(distance.at(*index)), order=values.order)
+    terms = compute(values.shape, lambda *i: table.at(distance.at(*i).cast(UINT8).cast(INT32)), order=values.order)
     return terms.cast(FLOAT32) * (1 / scale / reduce(terms, "add", axes).cast(FLOAT32))
 
 

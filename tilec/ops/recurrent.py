@@ -6,13 +6,14 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from tilec.frontend.primitives import concatenate, matmul
+from tilec.frontend.primitives import concatenate
 from tilec.frontend.regions import Iteration, repeat
 from tilec.frontend.registry import apply_standard, op
 from tilec.frontend.tensor import Tensor, constant, full
 from tilec.ir.arithmetic import clamp, tanh, where
 from tilec.ir.dtypes import INT32
 from tilec.ir.errors import ModelError
+from tilec.ops.quantized_products import weighed
 from tilec.ops.real import as_real
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
@@ -54,7 +55,7 @@ class Recurrence:
     hidden_size: int | None
     batch_first: bool
     clip: float | None
-    product: Callable[[Tensor, Tensor], Tensor] = matmul
+    product: Callable[[Tensor, Tensor], Tensor] = weighed
 
     def __post_init__(self) -> None:
         if not self.x.rank == self.w.rank == self.r.rank == 3:
@@ -192,7 +193,9 @@ def rnn(
         (f,) = functions[number]
         weights = net.weights(number)
         input_bias, state_bias = net.biases(number)
-        return input_bias + state_bias, lambda inputs, states: [f(net.clipped(matmul(states[0], weights) + inputs))]
+        return input_bias + state_bias, lambda inputs, states: [
+            f(net.clipped(net.product(states[0], weights) + inputs))
+        ]
 
     return net.run([initial_h], cell)
 
@@ -226,12 +229,12 @@ def gru(
         def step(inputs: Tensor, states: list[Tensor]) -> list[Tensor]:
             (h,) = states
             if linear_before_reset:
-                recurrent = (matmul(h, weights) + state_bias).stored()
+                recurrent = (net.product(h, weights) + state_bias).stored()
                 update, reset = (f(net.clipped(net.gate(recurrent, n) + net.gate(inputs, n))) for n in (0, 1))
                 carried = reset * net.gate(recurrent, 2)
             else:
-                both = f(net.clipped(matmul(h, net.gate(weights, 0, 2)) + net.gate(inputs, 0, 2))).stored()
-                update, carried = net.gate(both, 0), matmul(net.gate(both, 1) * h, net.gate(weights, 2))
+                both = f(net.clipped(net.product(h, net.gate(weights, 0, 2)) + net.gate(inputs, 0, 2))).stored()
+                update, carried = net.gate(both, 0), net.product(net.gate(both, 1) * h, net.gate(weights, 2))
             return [(1 - update) * g(net.clipped(carried + net.gate(inputs, 2))) + update * h]
 
         return input_bias if linear_before_reset else input_bias + state_bias, step

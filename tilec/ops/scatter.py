@@ -1,31 +1,32 @@
 """Writing elements by index, and running totals."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from math import prod
 from typing import Literal
 
+import numpy as np
+
 from tilec.frontend.builder import current
-from tilec.frontend.primitives import compute, wrapped
+from tilec.frontend.primitives import compute, concatenate
 from tilec.frontend.registry import op
 from tilec.frontend.routines import Cells, require, routine
 from tilec.frontend.tensor import Tensor, common, constant, full
-from tilec.ir.arithmetic import clamp, where
+from tilec.ir.arithmetic import where
 from tilec.ir.dtypes import BOOL, INT32, INT64, compute_type, is_float
 from tilec.ir.errors import ModelError
-from tilec.ir.expr import Expr, const
+from tilec.ir.expr import Expr
 from tilec.ir.graph import Reducer, identity
 from tilec.ir.statements import Code
 from tilec.ops.gather import check_element_indices, check_indices
+from tilec.ops.padding import padded
 from tilec.ops.real import as_real
 from tilec.ops.reduction import reduce_min
+from tilec.ops.scatter_rows import flat_places, has_few_rows, narrowed_index, with_known_rows, with_rows
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
-
-
-def _narrowed(index: Expr, extent: int) -> Expr:
-    """As int32, counted from the front. What was out of range still is."""
-    return clamp(wrapped(index, extent), -1, extent).cast(INT32)
+_CORES, _LONG_AXIS = 8, 1024
 
 
 def _scattered(x: Tensor, indices: Tensor, updates: Tensor, reduction: Reduction, batch_rank: int) -> Tensor:
@@ -39,17 +40,33 @@ def _scattered(x: Tensor, indices: Tensor, updates: Tensor, reduction: Reduction
         count = _scattered(full(x.shape, 1, wide), indices, full(updates.shape, 1, wide), "add", batch_rank)
         return (total / count if is_float(wide) else total // count).cast(x.dtype)
 
-    def body(code: Code, source: Cells, places: Cells, values: Cells, result: Cells) -> None:
+    def body(code: Code, source: Cells, places: Cells, values: Cells, *rest: Cells) -> None:
+        *start, result = rest
         with code.loops(source.shape) as index:
             result[tuple(index)] = source[tuple(index)]
         with code.loops(values.shape) as index:
-            place, value = (*index[:-1], code.variable(places[tuple(index)])), values[tuple(index)].cast(result.dtype)
+            spot, value = code.variable(places[tuple(index)].cast(INT32)), values[tuple(index)].cast(result.dtype)
             combine = _ON_BOOLEANS.get(reduction, "") if x.dtype == BOOL else reduction
-            result[place] = value if reduction == "none" else Expr.apply(combine, result[place], value)
+            if start:  # Each core has a piece of a long axis, and skips what goes to the others'.
+                code.require((spot >= 0) & (spot < extent))
+                code.set(spot, spot - start[0][()].cast(INT32))
+            with code.when((spot >= 0) & (spot < length)) if start else nullcontext():
+                place = (*index[:-1], spot)
+                result[place] = value if reduction == "none" else Expr.apply(combine, result[place], value)
 
     if updates.size == 0:
         return x
-    return routine(body, [x, indices, updates], [(x.shape, x.dtype)], batch_rank=batch_rank)[0]
+    extent = x.shape[-1]
+    shares = _CORES if prod(x.shape[:batch_rank]) < _CORES and extent >= _LONG_AXIS else 1
+    length = -(-extent // shares)
+    if shares == 1:
+        return routine(body, [x, indices, updates], [(x.shape, x.dtype)], batch_rank=batch_rank)[0]
+    whole = padded(x, [(0, 0)] * (x.rank - 1) + [(0, shares * length - extent)], None)
+    pieces = whole.reshape((*x.shape[:-1], shares, length)).move_axis(-2, batch_rank)
+    starts = constant(np.arange(shares) * length, INT32).reshape((*[1] * batch_rank, shares))
+    operands = [pieces, indices.unsqueeze(batch_rank), updates.unsqueeze(batch_rank), starts]
+    (result,) = routine(body, operands, [(pieces.shape, x.dtype)], batch_rank=batch_rank + 1)
+    return result.move_axis(batch_rank, -2).reshape(whole.shape).slice(-1, 0, extent)
 
 
 @op("Scatter")
@@ -61,7 +78,7 @@ def scatter_elements(
     check_element_indices(x, indices, axis)
     if updates.shape != indices.shape:
         raise ModelError(f"the updates have the shape {updates.shape}; give them that of the indices, {indices.shape}")
-    places = compute(indices.shape, lambda *i: _narrowed(indices.at(*i), x.shape[axis]), order=indices.order)
+    places = compute(indices.shape, lambda *i: narrowed_index(indices.at(*i), x.shape[axis]), order=indices.order)
     rows, places, updates = (item.move_axis(axis, -1) for item in (x, places, updates))
     batch_rank = next((other for other in range(x.rank - 1) if places.shape[other] != rows.shape[other]), x.rank - 1)
     return _scattered(rows, places, updates, reduction, batch_rank).move_axis(-1, axis)
@@ -73,18 +90,16 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduct
     if depth > x.rank or updates.shape != indices.shape[:-1] + x.shape[depth:]:
         raise ModelError(f"indices {indices.shape} and updates {updates.shape} do not fit {x.shape}; check the shapes")
     count, width = prod(indices.shape[:-1]), prod(x.shape[depth:])
-    table = indices.reshape((count, depth))
-
-    def flat_place(_: Expr, number: Expr) -> Expr:
-        flat, valid = const(0), const(True, BOOL)
-        for axis, extent in enumerate(x.shape[:depth]):
-            place = _narrowed(table.at(number, axis), extent)
-            flat, valid = flat * extent + place, valid & (place >= 0) & (place < extent)
-        return where(valid, flat, -1)
-
+    table, rows = indices.reshape((count, depth)), updates.reshape((count, *x.shape[depth:]))
+    if reduction == "none" and updates.size and x.size and depth:
+        if table.is_constant:
+            return with_known_rows(x, table.value, rows)
+        if has_few_rows(x, count):
+            return with_rows(x, table, rows)
+    places = flat_places(table, x.shape, [prod(x.shape[axis + 1 : depth]) for axis in range(depth)])
     columns = x.reshape((prod(x.shape[:depth]), width)).transpose((1, 0))
     values = updates.reshape((count, width)).transpose((1, 0))
-    result = _scattered(columns, compute((1, count), flat_place), values, reduction, batch_rank=1)
+    result = _scattered(columns, places.unsqueeze(0), values, reduction, batch_rank=1)
     return result.transpose((1, 0)).reshape(x.shape)
 
 
@@ -105,6 +120,13 @@ def tensor_scatter(
     if mode == "linear":
         require(reduce_min((first >= 0) & (first <= capacity - length), [0]))
     first = (first % capacity).cast(INT32).stored()
+
+    if update.size and has_few_rows(cache, cache.shape[0] * length):
+        items = constant(np.arange(cache.shape[0]).reshape(-1, 1), INT32).expand((cache.shape[0], length))
+        times = (first.cast(INT32).unsqueeze(1) + constant(np.arange(length), INT32)) % capacity
+        table = concatenate([part.cast(INT32).reshape((-1, 1)) for part in (items, times)], 1)
+        by_time, rows = cache.move_axis(axis, 1), update.move_axis(axis, 1)
+        return with_rows(by_time, table, rows.reshape((-1, *rows.shape[2:]))).move_axis(1, axis)
 
     def item(*index: Expr) -> Expr:
         step = (index[axis] - first.at(index[0]).cast(INT32)) % capacity

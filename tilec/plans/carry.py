@@ -7,6 +7,7 @@ from tilec.frontend.drafts import Draft, read
 from tilec.frontend.lower import lower
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Graph, Port, Ports, Source
+from tilec.ir.ports import in_buffers
 from tilec.ir.view import Buffer, View
 
 
@@ -23,7 +24,7 @@ def with_carries(graph: Graph, carries: Mapping[str, str]) -> Graph:
     changing = {name: state for name, state in states.items() if state.buffer is not sources[name].buffer}
     exposed = [state for state in changing.values() if state.buffer in graph.output_buffers]
     moved = {state.buffer: replace(state.buffer, name=f"{state.name} (old)") for state in exposed}
-    outputs = {name: _moved(ports, moved) for name, ports in graph.outputs.items()}
+    outputs = {name: in_buffers(ports, moved) for name, ports in graph.outputs.items()}
     copies = [_copy("Copy", new.name, old, new) for old, new in moved.items()]
     copies += [
         _copy("Carry", state.name, _port(outputs, "output", name).buffer, state.buffer)
@@ -49,15 +50,6 @@ def _check(output: Port, state: Port, carries: Mapping[str, str]) -> None:
         )
     if list(carries.values()).count(state.name) > 1:
         raise TilecError(f"--carry: input {state.name!r} is carried into twice; carry one output into it")
-
-
-def _moved(ports: Ports, homes: Mapping[Buffer, Buffer]) -> Ports:
-    if isinstance(ports, list):
-        return [_moved(item, homes) for item in ports]
-    if not isinstance(ports, Port):
-        return ports
-    counts = tuple((axis, homes.get(count, count)) for axis, count in ports.counts)
-    return replace(ports, buffer=homes.get(ports.buffer, ports.buffer), counts=counts)
 
 
 def _copy(kind: str, name: str, source: Buffer, target: Buffer) -> Draft:

@@ -65,12 +65,13 @@ class StageFigures:
 def stage_figures(planned: Planned, settings: Settings) -> list[StageFigures]:
     schedule, timeline, choice = planned.schedule, planned.timeline, planned.choice
     resident = timeline.live_bytes(list(choice.resident))
+    for option in choice.options:
+        resident[timeline.loop_around(option.group.last)] += option.cost.kept_bytes
     figures, prefetched, counted = [], Traffic(), set[Buffer]()
     results = layer_results(schedule.graph)
     for (stage, runs), option, cycles in zip(stages_in(schedule.body), choice.options, choice.cycles):
-        own, ahead = stage_traffic(stage)
+        own, ahead = stage_traffic(stage, runs)
         cost, group, style = option.cost, option.group, option.tiling.style
-        dma_bytes = own.dma_bytes + prefetched.dma_bytes
         shared = option.overwrites.nbytes if option.overwrites in option.resident and option.overwrites else 0
         macs = sum(_macs(member.layer) for member in group.members)
         constants = {stream.buffer for stream in group.streams if stream.buffer.is_constant} - counted
@@ -84,9 +85,9 @@ def stage_figures(planned: Planned, settings: Settings) -> list[StageFigures]:
                 "double" if style.double and stage.tiles > 1 else "single",
                 schedule.homes[group.root.outputs[0].buffer].memory.name,
                 cost.l1_bytes + int(resident[group.last]) - shared,
-                dma_bytes * runs,
-                (own.dma_commands + prefetched.dma_commands) * runs,
-                own.l3_bytes * runs,
+                own.dma_bytes + prefetched.dma_bytes,
+                own.dma_commands + prefetched.dma_commands,
+                own.l3_bytes,
                 cycles * runs,
                 cost.compute_cycles * runs,
                 cost.dma_cycles * runs,
@@ -116,11 +117,16 @@ def _layers(
             extents={loop.name: loop.extent for loop in layer.loops},
             tile={loop.name: span.max_extent for loop, span in zip(layer.loops, loops.box(member.box))},
             reductions=tuple(loop.name for loop in layer.loops if loop.reduces),
-            notes=source.notes + ("works on L2 directly",) * bool(option.tiling.style.direct),
+            notes=source.notes + _placement_notes(option),
             engine=call.whole.engine,
             method=call.whole.name,
             declined=declined(call.whole, loops.extents(member), engines, planned.l1_bytes),
         )
+
+
+def _placement_notes(option: Option) -> tuple[str, ...]:
+    style = option.tiling.style
+    return ("works on L2 directly",) * bool(style.direct) + ("its weights stay in L1 for the loop",) * bool(style.kept)
 
 
 def _macs(layer: Layer) -> int:

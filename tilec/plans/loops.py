@@ -35,9 +35,10 @@ def loop_figures(schedule: Schedule, stages: Sequence[StageFigures]) -> list[Loo
         body = list(stages_in(rerun.body))
         own, moves = [stages[places[stage]] for stage, _ in body], Counter[str]()
         for stage, count in body:
-            for buffer, moved in _dma_bytes(stage):
-                moves[labels.get(buffer, buffer.name)] += count * moved
-        kind = "branch" if rerun.condition and rerun.counter.limit == 1 else "loop"
+            for buffer, moved in _dma_bytes(stage, count * runs):
+                moves[labels.get(buffer, buffer.name)] += moved // runs
+        conditional = rerun.condition is not None and rerun.position is None
+        kind = "branch" if conditional and rerun.counter.limit == 1 else "loop"
         seen[kind] += 1
         cycles = sum(stage.cycles for stage in own)
         found.append(
@@ -47,7 +48,7 @@ def loop_figures(schedule: Schedule, stages: Sequence[StageFigures]) -> list[Loo
                 first_stage=places[body[0][0]],
                 last_stage=places[body[-1][0]],
                 steps=rerun.counter.limit,
-                conditional=rerun.condition is not None,
+                conditional=conditional,
                 cycles=cycles,
                 step_cycles=cycles // runs,
                 step_dma_bytes=sum(stage.dma_bytes for stage in own) // runs,
@@ -66,8 +67,8 @@ def _reruns(items: Sequence[Stage | Rerun], depth: int = 0, runs: int = 1) -> It
             yield from _reruns(item.body, depth + 1, runs * item.counter.limit)
 
 
-def _dma_bytes(stage: Stage) -> Iterator[tuple[Buffer, int]]:
+def _dma_bytes(stage: Stage, runs: int) -> Iterator[tuple[Buffer, int]]:
     parts = [[step for step in steps if isinstance(step, Move)] for steps, _ in stage.parts]
     for buffer in dict.fromkeys(move.far.buffer for moves in parts for move in moves):
         alone = Stage(stage.tiles, *(tuple(x for x in moves if x.far.buffer is buffer) for moves in parts))
-        yield buffer, sum(traffic.dma_bytes for traffic in stage_traffic(alone))
+        yield buffer, sum(traffic.dma_bytes for traffic in stage_traffic(alone, runs))

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from tilec.files import parse_record, read_text, replacing, write_text
-from tilec.ir.dtypes import is_float, is_integer, is_text
+from tilec.ir.dtypes import HALVES, is_float, is_integer, is_text
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Graph, Port, Ports
 from tilec.ir.memories import Memory
@@ -194,7 +194,10 @@ class SavedPlan:
         if fingerprint(graph) != record.model.layers:
             return None
         in_l3 = {port.buffer for port in graph.input_ports if port.name in record.inputs_in_l3}
-        planned = replay(graph, record.stages, settings, in_l3)
+        stages = record.stages
+        if record.format == 1 and graph.precision in HALVES:  # Their products had no scratch then, nor room for any.
+            stages = [stage.model_copy(update={"scratch": False}) for stage in stages]
+        planned = replay(graph, stages, settings, in_l3)
         choice = replace(planned.choice, proven=record.solver_status == "optimal", gap=record.solver_gap)
         return replace(planned, choice=choice)
 

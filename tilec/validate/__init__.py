@@ -3,6 +3,7 @@
 Take `y = conv(x)` in four tiles of 16 rows. Each module answers one question, and relies on those before it:
 
     order      Is the conv called, once, after whatever writes x?
+    kept       In a loop, may the weights really be loaded only once?
     geometry   Does tile 1 hold rows 15 to 32 of x, and do they fit its slot?
     routes     Do those rows come from x's own bytes, and do the results go to y's?
     coverage   Are the four tiles rows 0 to 63, each once?
@@ -21,6 +22,7 @@ from tilec.validate.events import trace
 from tilec.validate.faults import require
 from tilec.validate.geometry import check_geometry
 from tilec.validate.hazards import check_hazards
+from tilec.validate.kept import check_kept
 from tilec.validate.order import check_order
 from tilec.validate.overlap import check_overlap
 from tilec.validate.routes import check_routes, moves_by_stage
@@ -33,6 +35,7 @@ def validate(schedule: Schedule, *budgets: int | None) -> None:
         used = sum(schedule.sizes[memory] for memory in memories)
         require(budget is None or used <= budget, f"it needs {used:,} bytes of {name.upper()} but has {budget}")
     check_order(schedule)
+    check_kept(schedule.body)
     for stage, moves in moves_by_stage(schedule.body).items():
         boxes = Boxes(stage.tiles)
         check_geometry(schedule, stage, moves, boxes)

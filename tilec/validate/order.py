@@ -69,6 +69,7 @@ def _describe(node: Node) -> str:
 
 def _check_rerun(schedule: Schedule, rerun: Rerun, repeat: Node) -> None:
     assert isinstance(repeat, Repeat)
+    require(rerun.position is repeat.position, "a loop has the wrong position")
     if rerun.condition is None or repeat.condition is None:
         require(rerun.condition is None and repeat.condition is None, "a loop or branch has the wrong condition")
     else:

@@ -31,6 +31,9 @@ def check_overlap(schedule: Schedule, trace: Trace) -> None:
     for tile, listed in trace.accesses.items():
         if tile.strides is None:
             first, last = min(int(a.starts[0]) for a in listed), max(int(a.over_for_dma[-1]) for a in listed)
+            for rerun, span in trace.reruns:
+                if any(a.step.trigger.first_step is rerun.counter for a in listed):
+                    first, last = span.start, span.stop - 1
             stop = tile.offset + tile.slots * tile.slot_bytes
             uses.append(_Use(tile.buffer, tile.memory, tile.offset, stop, first, last, whole=False))
     constants = sorted((use for use in uses if use.whole and use.buffer.is_constant), key=lambda u: (u.memory, u.start))

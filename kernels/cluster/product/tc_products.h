@@ -20,11 +20,6 @@
 enum { TC_SS, TC_US, TC_SU, TC_UU, TC_S16, TC_U16, TC_F16, TC_BF16, TC_F32, TC_I8, TC_U8 };
 #define TC_IS_HALF(kind) (kind == TC_F16 || kind == TC_BF16)
 
-TC_INLINE float tc_add_products(float sums, float a, float b, int kind) {
-    if (!TC_IS_HALF(kind)) return fmaf(a, b, sums);
-    return kind == TC_F16 ? tc_add_products_f16(sums, a, b) : tc_add_products_bf16(sums, a, b);
-}
-
 #ifdef TC_XPULP
 
 /* Assembler macros for one kind of product. `take` loads a word with post-increment, and `take_weight` a column's part of
@@ -48,7 +43,8 @@ TC_INLINE float tc_add_products(float sums, float a, float b, int kind) {
                kind == TC_SS || kind == TC_S16 ? 0x5C : 0x54)
 
 /* Four lanes by four columns. It takes every register, so its state stays on the stack:
- * a0-a7 and s0-s7 are the sums, s8-s11 walk the lanes, ra the columns and t6 the table. */
+ * a0-a7 and s0-s7 are the sums, s8-s11 walk the lanes, ra the columns and t6 the table. Loads are spread
+ * among the products, so that the two cores of an FPU seldom both leave it idle. */
 #define TC_SUMS "a0, a1, a2, a3, a4, a5, a6, a7, s0, s1, s2, s3, s4, s5, s6, s7"
 #define TC_DOTS(w, a, b, c, d) \
     "dot " #a ", t0, " #w "\ndot " #b ", t1, " #w "\ndot " #c ", t2, " #w "\ndot " #d ", t3, " #w "\n"
@@ -68,9 +64,10 @@ TC_INLINE void tc_words_packed(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
             TC_HARDWARE_LOOP(1, "t0", (30+4*%[converts]),
                 "lw t0, %[words]\ntake s10, t6\ntake s11, t6\n"
                 TC_NESTED_LOOP(0, "t0", (24+4*%[converts]),
-                    "take_weight t4, ra\ntake t0, s8\ntake t1, s9\ntake t2, s10\ntake t3, s11\ntake_weight t5, ra\n"
-                    "convert t4\n" TC_DOTS(t4, a0, a1, a2, a3) "take_weight t4, ra\n"
-                    "convert t5\n" TC_DOTS(t5, a4, a5, a6, a7) "take_weight t5, ra\n"
+                    "take t0, s8\ntake_weight t4, ra\ntake_weight t5, ra\nconvert t4\ndot a0, t0, t4\n"
+                    "take t1, s9\nconvert t5\ndot a4, t0, t5\ntake t2, s10\ndot a1, t1, t4\ndot a5, t1, t5\n"
+                    "take t3, s11\ndot a2, t2, t4\ndot a6, t2, t5\ndot a3, t3, t4\n"
+                    "take_weight t4, ra\ndot a7, t3, t5\ntake_weight t5, ra\n"
                     "convert t4\n" TC_DOTS(t4, s0, s1, s2, s3) "convert t5\n" TC_DOTS(t5, s4, s5, s6, s7))
                 "take s8, t6\ntake s9, t6\n")
             ".if %[skips]\nlw t0, %[rest]\nadd ra, ra, t0\n.endif\n"
@@ -136,7 +133,14 @@ TC_INLINE void tc_words_vector(TC_PRODUCT_PARAMETERS(int32_t), int kind, int pac
     }
 }
 
-TC_INLINE void tc_words(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(int32_t), const int kind) {
+#ifndef TC_ZFINX
+#include "tc_float_products.h"
+#endif
+
+TC_INLINE void tc_sums(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(void), const int kind) {
+#ifndef TC_ZFINX /* In integer registers, floats go through the same loops as words of bytes. */
+    if (kind >= TC_F16) return tc_floats(lanes, packed, TC_PRODUCT_ARGUMENTS, kind);
+#endif
     if (lanes == 1) tc_words_vector(TC_PRODUCT_ARGUMENTS, kind, packed);
     else if (packed) tc_words_packed(TC_PRODUCT_ARGUMENTS, kind);
     else tc_words_block(TC_PRODUCT_ARGUMENTS, kind);
@@ -149,11 +153,15 @@ TC_INLINE int32_t tc_item(const uint8_t *at, int bytes, int is_signed) {
     return !is_signed ? bits : bytes == 1 ? (int8_t)bits : (int16_t)bits;
 }
 
+/* One step. A float sum is held as its bits. */
 TC_INLINE int32_t tc_add_dot(int32_t sum, const uint8_t *lane, const uint8_t *weights, int kind) {
-    if (TC_IS_HALF(kind)) {
-        float a, b;
-        memcpy(&a, lane, 4), memcpy(&b, weights, 4);
-        return tc_bits32(tc_add_products(tc_float32(sum), a, b, kind));
+    if (kind >= TC_F16) {
+        float a, b, total = tc_float32(sum);
+        memcpy(&a, lane, 4);
+        if (kind > TC_F32) b = tc_item(weights, 1, kind == TC_I8);
+        else memcpy(&b, weights, 4);
+        if (kind >= TC_F32) return tc_bits32(fmaf(a, b, total));
+        return tc_bits32(kind == TC_F16 ? tc_add_products_f16(total, a, b) : tc_add_products_bf16(total, a, b));
     }
     const int bytes = kind < TC_S16 ? 1 : 2;
     for (int place = 0; place < 4; place += bytes) {
@@ -163,91 +171,20 @@ TC_INLINE int32_t tc_add_dot(int32_t sum, const uint8_t *lane, const uint8_t *we
     return sum;
 }
 
-TC_FUNCTION TC_UNUSED void tc_words(int lanes, int packed, TC_PRODUCT_PARAMETERS(int32_t), int kind) {
+TC_INLINE void tc_sums(int lanes, int packed, TC_PRODUCT_PARAMETERS(void), int kind) {
+    const int size = kind > TC_F32 ? 1 : 4; /* Of a column's weights for one step. */
     for (int32_t n = 0; n < columns; n++) {
         for (int lane = 0; lane < lanes; lane++) {
-            const uint8_t *word = packed ? column + (n & ~3) * step + (n & 3) * 4 : column + n * step;
+            const uint8_t *weights = packed ? column + (n & ~3) * step + (n & 3) * size : column + n * step;
             int32_t sum = 0;
             for (int32_t segment = 0; segment < segments; segment++) {
                 const uint8_t *piece = table[segment * lanes + lane];
-                for (int32_t done = 0; done < words; done++, piece += 4, word += packed ? 16 : 4)
-                    sum = tc_add_dot(sum, piece, word, kind);
+                for (int32_t done = 0; done < words; done++, piece += 4, weights += packed ? 4 * size : size)
+                    sum = tc_add_dot(sum, piece, weights, kind);
             }
-            totals[n * lanes + lane] = sum;
+            ((int32_t *)totals)[n * lanes + lane] = sum;
         }
     }
-}
-
-#endif
-
-#if defined(TC_XPULP) && defined(TC_ZFINX)
-
-/* In integer registers, floats go through the same loops as words of bytes. */
-TC_INLINE void tc_sums(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(void), const int kind) {
-    tc_words(lanes, packed, TC_PRODUCT_ARGUMENTS, kind);
-}
-
-#else
-
-/* Float registers have no post-increment load, so four steps share one update of the pointers. The loops below are
- * unrolled by macros, as older compilers have no pragma for it. */
-#define TC_EACH_COLUMN(action) action(0) action(1) action(2) action(3)
-#define TC_EACH_LANE(action, n) action(n, 0) if (lanes > 1) { action(n, 1) action(n, 2) action(n, 3) }
-
-#define TC_OPEN(n) weights[n] = column + tc_least(n, columns - 1) * step; TC_EACH_LANE(TC_ZERO, n)
-#define TC_ZERO(n, l) sums[n][l] = 0;
-#define TC_START(n, l) piece[l] = (const float *)table[segment * lanes + l];
-#define TC_READ_LANE(n, l) x[l] = piece[l][place];
-#define TC_READ_COLUMN(n) w[n] = packed ? tc_weight(weights[0], 4 * place + n, type) : tc_weight(weights[n], place, type);
-#define TC_MULTIPLY_LANE(n, l) sums[n][l] = tc_add_products(sums[n][l], x[l], w[n], type);
-#define TC_MULTIPLY(n) TC_EACH_LANE(TC_MULTIPLY_LANE, n)
-/* Loads come first, so that no product waits for one. */
-#define TC_STEP(at)                                                \
-    {                                                              \
-        const int place = at;                                      \
-        TC_EACH_LANE(TC_READ_LANE, 0)                              \
-        TC_EACH_COLUMN(TC_READ_COLUMN)                             \
-        __asm__ volatile("" ::: "memory");                         \
-        TC_EACH_COLUMN(TC_MULTIPLY)                                \
-    }
-#define TC_MOVE(n) weights[n] += steps * (packed ? 4 : 1) * (type > TC_F32 ? 1 : 4); if (n < lanes) piece[n] += steps;
-#define TC_WRITE_LANE(n, l) totals[n * lanes + l] = sums[n][l];
-#define TC_WRITE(n) TC_EACH_LANE(TC_WRITE_LANE, n)
-
-TC_INLINE float tc_weight(const uint8_t *column, int place, int type) {
-    return type <= TC_F32 ? ((const float *)column)[place] : type == TC_I8 ? (int8_t)column[place] : column[place];
-}
-
-TC_INLINE void tc_floats(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(float), const int type) {
-    for (; columns > 0; columns -= 4, column += 4 * step, totals += 4 * lanes) {
-        const uint8_t *weights[4];
-        const float *piece[4] = {0};
-        float sums[4][4], x[4], w[4];
-        TC_EACH_COLUMN(TC_OPEN)
-        if (packed) weights[0] = column;
-        for (int32_t segment = 0; segment < segments; segment++) {
-            TC_EACH_LANE(TC_START, 0)
-            for (const float *end = piece[0] + (words & ~3); piece[0] != end;) {
-                const int steps = 4;
-                TC_STEP(0) TC_STEP(1) TC_STEP(2) TC_STEP(3) TC_EACH_COLUMN(TC_MOVE)
-            }
-            for (const float *end = piece[0] + (words & 3); piece[0] != end;) {
-                const int steps = 1;
-                TC_STEP(0) TC_EACH_COLUMN(TC_MOVE)
-            }
-        }
-        TC_EACH_COLUMN(TC_WRITE)
-    }
-}
-
-TC_INLINE void tc_sums(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(void), const int kind) {
-#ifdef TC_XPULP
-    const int in_float_registers = kind >= TC_F16;
-#else
-    const int in_float_registers = kind >= TC_F32; /* C cannot load a misaligned pair as a float. */
-#endif
-    if (in_float_registers) tc_floats(lanes, packed, TC_PRODUCT_ARGUMENTS, kind);
-    else tc_words(lanes, packed, TC_PRODUCT_ARGUMENTS, kind);
 }
 
 #endif

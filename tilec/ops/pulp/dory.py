@@ -3,10 +3,13 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
+from tilec.frontend.primitives import packed
 from tilec.frontend.registry import NodeInfo, apply_standard
 from tilec.frontend.shapes import broadcast_shape
 from tilec.frontend.tensor import Tensor
-from tilec.frontend.type_rules import as_integer
+from tilec.frontend.type_rules import as_integer, is_whole
 from tilec.ir.errors import ModelError
 from tilec.ops.pulp.dialect import dialect, levels_of, marks_integer_graph
 from tilec.ops.pulp.quotients import Line
@@ -34,6 +37,10 @@ def annotated(*inputs: Tensor | None, node: NodeInfo, **given: Any) -> Any:
     others = {name: value for name, value in given.items() if name not in _WIDTHS[node.op_type]}
     if node.op_type == "Add" and _requantizes(others):
         return _requantized_sum(inputs, Attributes(others))
+    if np.max(given.get("weight_bits", 8)) < 8 and len(inputs) > 1:
+        data, weights, *rest = inputs
+        if weights is not None and weights.is_constant and is_whole(weights):
+            inputs = (data, packed(as_integer(weights)), *rest)
     return apply_standard(node.op_type, node.opset, inputs, others)
 
 
