@@ -1,6 +1,6 @@
 """Each layer's signal-to-noise ratio against the reference, and how much of it the layer itself loses."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -9,7 +9,9 @@ import numpy as np
 from tilec.accuracy.probe import of_each_row
 from tilec.accuracy.sides import Reference, Side
 from tilec.ir.dtypes import Array
-from tilec.ir.graph import Layer, Named, layers, read_buffers
+from tilec.ir.expr import NAMED_FORM
+from tilec.ir.graph import Layer, Named, Nest, layers, read_buffers
+from tilec.ir.requantization import IntegerShift
 from tilec.ir.view import Buffer, Shape
 from tilec.planner.timeline import layer_names
 from tilec.plans.results import layer_results, names_by_buffer
@@ -70,10 +72,11 @@ def paired(ours: Side, reference: Reference) -> tuple[Side, list[Pair]]:
     aliases, theirs = names_by_buffer(ours.graph), reference.side
     candidates = {
         layer: [(x, name) for x in (own, *aliases[own.view.buffer]) for name in ours.counterparts(x.name, theirs)]
-        for layer, own in _final_results(ours)
+        for layer, own in final_results(ours)
     }
-    if folded := [found[0][1] for found in candidates.values() if found and found[0][1] not in theirs.tensors]:
-        theirs = reference.with_outputs([found[0][1] for found in candidates.values() if found] + folded)
+    wanted = [found[0][1] for found in candidates.values() if found]
+    if any(name not in theirs.tensors for name in wanted):
+        theirs = reference.with_outputs([name for name in wanted if name not in theirs.graph.inputs])
     pairs = []
     for layer, found in candidates.items():
         for own, other in ((x, theirs.tensors[name]) for x, name in found if name in theirs.tensors):
@@ -83,7 +86,7 @@ def paired(ours: Side, reference: Reference) -> tuple[Side, list[Pair]]:
     return theirs, pairs
 
 
-def _final_results(side: Side) -> Iterator[tuple[Layer, Named]]:
+def final_results(side: Side) -> Iterator[tuple[Layer, Named]]:
     """Not a loop's first state, which later layers overwrite."""
     results = {layer: found[0] for layer, found in layer_results(side.graph).items() if found}
     last = {named.view.buffer: layer for layer, named in results.items()}
@@ -101,12 +104,12 @@ def _axes_as(shape: Shape, other: Shape) -> Shape | None:
 
 def layer_noise(ours: Side, pairs: list[Pair]) -> list[LayerNoise]:
     """An unusually clean input counts as a usual one, or the first layer to round would always get the blame."""
-    ratios: Mapping[Layer, Pair] = {pair.layer: pair for pair in pairs}
+    by_layer = {pair.layer: pair for pair in pairs}
     usual = max(_BYTE_DB, median([pair.snr_db for pair in pairs] or [0]))
     ids, quality, found = layer_names(ours.graph), dict[Buffer, float](), []
     for layer in layers(ours.graph.nodes):
         snr_db = fed_db = min([usual, *(quality.get(buffer, usual) for buffer in read_buffers(layer))])
-        if pair := ratios.get(layer):
+        if pair := by_layer.get(layer):
             snr_db = pair.snr_db
             lost_db = round(max(fed_db - snr_db, 0), 2)
             found.append(LayerNoise(ids[layer], pair.ours.name, pair.theirs.name, round(snr_db, 2), lost_db))
@@ -115,6 +118,12 @@ def layer_noise(ours: Side, pairs: list[Pair]) -> list[LayerNoise]:
     return found
 
 
-def worst_layer(noise: list[LayerNoise]) -> str | None:
-    inexact = [layer for layer in noise if layer.snr_db < EXACT_DB]
-    return max(inexact, key=lambda layer: (layer.lost_db, -layer.snr_db)).id if inexact else None
+def worst_layer(ours: Side, noise: list[LayerNoise], is_same_model: bool) -> str | None:
+    """Against its own exact form, only a layer that ends in a shift adds error; the others pass it on."""
+    shifted = {name for layer, name in layer_names(ours.graph).items() if _ends_in_shift(layer)}
+    suspects = [x for x in noise if x.snr_db < EXACT_DB and (x.id in shifted or not is_same_model)]
+    return max(suspects, key=lambda layer: (layer.lost_db, -layer.snr_db)).id if suspects else None
+
+
+def _ends_in_shift(layer: Layer) -> bool:
+    return isinstance(layer, Nest) and any(isinstance(x.value, IntegerShift) for x in layer.result.find(NAMED_FORM))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -69,14 +68,11 @@ class Side:
     def counterparts(self, name: str, reference: "Side") -> Iterator[str]:
         """The reference's tensors that may hold the same values, the likeliest first."""
         for other in self.synonyms(name):
-            if other in reference.index.names or other in reference.graph.inputs:
-                clamped = reference.index.clamped.get(other)
-                # A quantiser's range may have taken the place of the activation that follows.
-                yield (
-                    clamped
-                    if clamped and clamped not in self.index.names and clamped not in self._conversions
-                    else other
-                )
+            clamped = reference.index.clamped.get(other)
+            if clamped and clamped not in self.index.names and clamped not in self._conversions:
+                yield clamped  # The quantiser's range has taken the place of that activation.
+            elif other in reference.index.names or other in reference.graph.inputs:
+                yield other
         if len(self.outputs) == len(reference.outputs):
             places = dict(zip(self.outputs, reference.outputs))
             yield from (places[x] for x in self.synonyms(name) if x in places and x not in reference.outputs)
@@ -91,9 +87,8 @@ class Reference:
         self._ports = {x.name: x for x in with_declared_ports(ours.graph).inputs.values() if isinstance(x, Port)}
         _check_inputs(model, ours.model, self._ports)
         self._samples = ours.graph.static_inputs | {name: x[0] for name, x in self.inputs(first).items()}
-        self._request = Request(
-            request.settings, {}, {}, request.types if model.content() == ours.model.content() else {}, {}, ()
-        )
+        self.is_same_model = model.content() == ours.model.content()
+        self._request = Request(request.settings, {}, {}, request.types if self.is_same_model else {}, {}, ())
         self.side = self.with_outputs(())
         # An integer graph takes an input's type from its sample, and the first may not show the whole range.
         inferred = [x.name for x in self.side.graph.input_ports if x.name in self._ports and self._is_retyped(x)]
@@ -134,7 +129,7 @@ def _check_inputs(reference: Model, model: Model, ports: Mapping[str, Port]) -> 
             f"but the model has {model.input_names}; {advice}"
         )
     for name, port in ports.items():
-        declared: Any = reference.inputs[name].shape
+        declared = reference.inputs[name].shape
         fits = len(declared) == len(port.shape) and all(x in (None, y) for x, y in zip(declared, port.shape))
         if declared and not fits:
             raise TilecError(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilec.accuracy.classes import Classifier, read_labels
-from tilec.accuracy.noise import Pair, layer_noise, paired, worst_layer
+from tilec.accuracy.noise import final_results, layer_noise, paired, worst_layer
 from tilec.accuracy.probe import Probe
 from tilec.accuracy.sides import Reference, Side
 from tilec.host.batch import BatchProgress
@@ -16,6 +16,7 @@ from tilec.ir.dtypes import Array
 from tilec.ir.errors import TilecError
 from tilec.ir.graph import Graph
 from tilec.ir.ports import batch_layout
+from tilec.planner.timeline import layer_names
 from tilec.plans.flags import Request
 from tilec.readers.model import Model
 
@@ -34,6 +35,7 @@ class Validation:
         reference: Model | None,
         progress: Callable[[str], None],
     ) -> None:
+        """`reference` is compared with in its own exact form, whatever the flags in `request`."""
         self._ours, self._samples = ours, _Samples(ours.graph, inputs)
         outputs = {name: port for name, port in ours.outputs.items() if name not in request.carries}
         name, given = next(iter(outputs), ""), None
@@ -64,15 +66,13 @@ class Validation:
             done += len(next(iter(chunk.values())))
             progress(done, count)
         own, other = (classifier.classes(np.concatenate(x)) if classifier and x else None for x in (ours, theirs))
-        noise = layer_noise(self._ours, comparison.pairs) if comparison else []
         return {
             "samples": count,
             "output": classifier and classifier.port.name,
             "top1": _share(own, self._labels),
             "reference_top1": _share(other, self._labels),
             "agreement": _share(own, other),
-            "layers": list(map(asdict, noise)),
-            "worst_layer": worst_layer(noise),
+            **(comparison.figures() if comparison else {"layers": [], "unmatched_layers": [], "worst_layer": None}),
         }
 
 
@@ -112,7 +112,7 @@ class _Comparison:
         self._scores = classifier and _scores_of(reference.side, ours, classifier)
         self._ours, self._reference = ours, reference
         self._theirs, pairs = paired(ours, reference)
-        self.pairs: list[Pair] = pairs
+        self._pairs = pairs
         wanted = [pair.theirs for pair in pairs] + ([self._theirs.tensors[self._scores]] if self._scores else [])
         self._own_probe = Probe(ours.graph, [pair.ours for pair in pairs], request.settings, progress)
         self._their_probe = Probe(self._theirs.graph, wanted, request.settings, progress)
@@ -122,10 +122,19 @@ class _Comparison:
         """Gives the reference's scores."""
         inputs = {name: x for name, x in self._reference.inputs(chunk).items() if name in self._theirs.graph.inputs}
         own, other = self._own_probe.run_batch(chunk, threads), self._their_probe.run_batch(inputs, threads)
-        for pair in self.pairs:
+        for pair in self._pairs:
             name, counterpart = pair.ours.name, pair.theirs.name
             pair.add(self._ours.real(name, own[name]), self._theirs.real(counterpart, other[counterpart]))
         return self._theirs.real(self._scores, other[self._scores]) if self._scores else None
+
+    def figures(self) -> dict[str, Any]:
+        noise, ids = layer_noise(self._ours, self._pairs), layer_names(self._ours.graph)
+        matched = {pair.layer for pair in self._pairs}
+        return {
+            "layers": list(map(asdict, noise)),
+            "unmatched_layers": [ids[layer] for layer, _ in final_results(self._ours) if layer not in matched],
+            "worst_layer": worst_layer(self._ours, noise, self._reference.is_same_model),
+        }
 
 
 def _scores_of(reference: Side, ours: Side, classifier: Classifier) -> str:

@@ -38,8 +38,9 @@ def accuracy(
         notify(["each sample runs on its own: no state is carried from one to the next"])
     if found["reference"] is None and labels is None:
         notify(["there is nothing to compare with; give --labels, --reference or --requantize shift"])
-    elif found["reference"] and len(found["layers"]) <= len(plan.graph.outputs) < len(plan.stages) - 1:
-        notify(["the reference names its inner tensors otherwise, so those layers are left out"])
+    if left_out := found["unmatched_layers"]:
+        listed = ", ".join(left_out[:4]) + ", ..." * (len(left_out) > 4)
+        notify([f"the reference has no tensor of the same name and shape for {listed}"])
     if as_json:
         print(json.dumps(found))
     else:

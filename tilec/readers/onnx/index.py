@@ -15,7 +15,7 @@ from tilec.ir.dtypes import FLOAT32, INT32, Array, is_float
 from tilec.readers.model import Scale, TensorIndex
 from tilec.readers.onnx.reading import QONNX, REARRANGING, constants_of
 
-_CONVERTING = ("QuantizeLinear", "DequantizeLinear", *QONNX)
+_CONVERTING = ("QuantizeLinear", "DequantizeLinear")
 _KEEPING_THE_SCALE = (*REARRANGING, "MaxPool", "Pad", "Resize", "Slice", "Split", "Gather", "Relu", "Clip")
 _SUFFIX = "_quantized"  # What onnxruntime's QOperator form adds to a tensor's name.
 
@@ -30,6 +30,9 @@ def tensor_index(graph: onnx.GraphProto) -> TensorIndex:
             scales.setdefault(name, scales[other])
     conversions = [(node.input[0], node.output[0]) for node in nodes if node.op_type in _CONVERTING]
     conversions += [(name.removesuffix(_SUFFIX), name) for name in names if name.endswith(_SUFFIX)]
+    # Integers whose scale is known only at run time stand for nothing that can be compared.
+    conversions = [pair for pair in conversions if pair[0] in scales or pair[1] in scales]
+    conversions += [(node.input[0], node.output[0]) for node in nodes if node.op_type in QONNX]
     readers = Counter(name for node in nodes for name in names_read(node))
     clamps = [node for node in nodes if node.op_type in ("Relu", "Clip") and readers[node.input[0]] == 1]
     return TensorIndex(frozenset(names), scales, conversions, {node.input[0]: node.output[0] for node in clamps})
