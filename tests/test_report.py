@@ -71,6 +71,8 @@ def model_file(tmp_path):
 
 
 def test_a_plans_page_sorts_fused_groups_whole_and_keeps_names_as_text(opened, model_file, tmp_path):
+    text = "(float[1,8,32,32] x) => (float[1,8] y) { a = Conv (x, w) b = Conv (a, v) y = Det (b) }"
+    onnx.save(renamed(model(text, w=(48, 8, 1, 1), v=(8, 48, 1, 1)), NAMES), model_file)
     plan = planned(tmp_path / "plan.html", model_file, "--l1", "32k", "--objective", "traffic")
     stages = sorted((x["cycles"], " ".join(layer["id"] for layer in x["layers"])) for x in plan["stages"])
     assert any(" " in ids for _, ids in stages) and len(stages) > 1
@@ -167,13 +169,13 @@ def test_a_sweeps_page_sorts_sizes_and_each_command_gives_its_row(opened, model_
         page.wait_for_selector(".scatterlayer .point")
         table = section(page, "Rows").first
         assert page.locator(".scatterlayer .point").count() == 4
-        assert [row["command"] for row in rows(table)] == [row["command"] for row in swept]
+        commands = [row["command"] for row in rows(table)]
         assert "16k" in page.locator(".xtick").all_text_contents()
         assert traces(section(page, "Cycles against"))[0]["hovertext"][0].startswith("--l1 16k")
         table.get_by_role("button", name="--l1").click()
         assert [row["--l1"] for row in rows(table)] == ["1M", "16k", "4"]
-    for row in swept[1:]:
-        again = tilec_command(*shlex.split(row["command"])[1:], "--json").json
+    for row, command in zip(swept[1:], commands[1:], strict=True):
+        again = tilec_command(*shlex.split(command)[1:], "--json").json
         assert all(again[key] == row[key] for key in ("target", "cycles", "l1_bytes", "dma_bytes"))
 
 

@@ -40,9 +40,8 @@ class Probe:
             engine="cluster",
         )
         progress("planning the layers one by one")
-        self.executor = Executor(
-            plan_graph(replace(graph, outputs={**graph.outputs, **ports}), roomy).schedule, progress
-        )
+        planned = plan_graph(replace(graph, outputs={**graph.outputs, **ports}), roomy)
+        self.executor = Executor(planned.schedule, progress)
         self.sample_bytes = sum(buffer.nbytes for buffer in buffers)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:

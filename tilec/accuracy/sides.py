@@ -59,11 +59,8 @@ class Side:
         """The name, then what its quantiser reads, then what it is dequantised to."""
         if name not in self._conversions:
             return [name]
-        return [
-            name,
-            *list(nx.bfs_tree(self._conversions, name, reverse=True))[1:],
-            *nx.bfs_tree(self._conversions, name),
-        ]
+        earlier, later = (nx.bfs_tree(self._conversions, name, reverse=reverse) for reverse in (True, False))
+        return list(dict.fromkeys([*earlier, *later]))
 
     def counterparts(self, name: str, reference: "Side") -> Iterator[str]:
         """The reference's tensors that may hold the same values, the likeliest first."""

@@ -35,7 +35,7 @@ class Validation:
         reference: Model | None,
         progress: Callable[[str], None],
     ) -> None:
-        """`reference` is compared with in its own exact form, whatever the flags in `request`."""
+        """The reference runs as its file says, whatever the flags in `request`."""
         self._ours, self._samples = ours, _Samples(ours.graph, inputs)
         outputs = {name: port for name, port in ours.outputs.items() if name not in request.carries}
         name, given = next(iter(outputs), ""), None

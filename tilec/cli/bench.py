@@ -32,7 +32,6 @@ def bench(
 
     --target, --l1, --l2, --l3, --objective, --buffering, --engine and --requantize take comma lists: --l1 8k,16k,64k.
     """
-    from tilec.plans.command import plan_command
     from tilec.sweep.jobs import job_requests, layer_jobs, open_subject, sweep_jobs
     from tilec.sweep.journal import Journal
     from tilec.sweep.rows import mark_front
@@ -60,17 +59,13 @@ def bench(
     mark_front(rows)
     if journal:
         journal.rewrite(rows)
-    requests = job_requests(list(keyed.values()), flags)
-    commands = {row.key: plan_command(row.model, request) for row, request in zip(rows, requests)}
-    notices = list(dict.fromkeys(notice for request in requests for notice in request.notices))
-    notify(notices)
     if report:
         from tilec.files import write_text
         from tilec.sweep.page import sweep_page
 
-        write_text(report, sweep_page(rows, commands, notices))
+        write_text(report, sweep_page(rows, job_requests(list(keyed.values()), flags)))
     if as_json:
-        print(json.dumps({"rows": [row.model_dump() | {"command": commands[row.key]} for row in rows]}))
+        print(json.dumps({"rows": [row.model_dump() for row in rows]}))
     else:
         _print_rows(rows, by_layer=layer is not None)
     raise typer.Exit(1 if any(row.status == "outputs differ" for row in rows) else 0)

@@ -1,12 +1,14 @@
 """A sweep's HTML page."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import plotly.graph_objects as go
 
 from tilec.ir.sizes import MAX_MEMORY_BYTES, format_size, parse_size
+from tilec.plans.command import plan_command
+from tilec.plans.flags import Request
 from tilec.report.charts import BLUE, GREEN, GREY, ORANGE, figure, label
 from tilec.report.page import Cell, Section, Table, Total, page
 from tilec.sweep.rows import Row
@@ -17,8 +19,8 @@ _WIDE_RANGE = 20  # Cycles further apart than this get a logarithmic axis.
 _ORIGIN_COLOURS = {"solver": BLUE, "runner-up": GREY, "yours": GREEN}
 
 
-def sweep_page(rows: Sequence[Row], commands: Mapping[str, str], notices: Sequence[str]) -> str:
-    """`commands` are by each row's key."""
+def sweep_page(rows: Sequence[Row], requests: Sequence[Request]) -> str:
+    """`requests` hold each row's flags."""
     varied = [name for name in _FLAGS if len({getattr(row, name) for row in rows}) > 1]
     parts: list[Section | Table] = []
     if any(row.origin for row in rows):
@@ -28,7 +30,7 @@ def sweep_page(rows: Sequence[Row], commands: Mapping[str, str], notices: Sequen
         caption = "Filled points are the Pareto front; the star is its knee."
         parts.append(Section("Cycles against L1", caption, _against_l1(rows, varied, "cycles", "predicted cycles")))
         parts.append(Section("Traffic against L1", caption, _against_l1(rows, varied, "dma_bytes", "DMA bytes")))
-    records = [_cells(row, varied or ["l1"], commands[row.key]) for row in rows]
+    records = [_cells(row, varied or ["l1"], plan_command(row.model, request)) for row, request in zip(rows, requests)]
     headers = [name for name in records[0] if any(record[name] for record in records)]
     caption = "L1, L2, weights, DMA and L3 are bytes. Each command plans its row again."
     lines = [[record[name] for name in headers] for record in records]
@@ -42,7 +44,7 @@ def sweep_page(rows: Sequence[Row], commands: Mapping[str, str], notices: Sequen
     failures = [f"{_flags_text(row, varied or ['l1'])}: {row.status}: {row.message}" for row in rows if row.message]
     parts += [Table("Rows that failed", ["why"], [[x] for x in failures], wrapped=["why"])] if failures else []
     title = " on ".join(", ".join(dict.fromkeys(getattr(row, name) for row in rows)) for name in ("model", "target"))
-    return page(title, totals, parts, notices)
+    return page(title, totals, parts, list(dict.fromkeys(notice for request in requests for notice in request.notices)))
 
 
 def _cells(row: Row, flags: Sequence[str], command: str) -> dict[str, Any]:
