@@ -58,7 +58,11 @@ def test_a_branch_in_a_loop_counts_for_one_step():
         }>
     }"""
     loops = tilec.plan(model(text)).summary()["loops"]
-    assert [(x["id"], x["depth"], x["steps"]) for x in loops] == [("loop1", 0, 5), ("branch1", 1, 1), ("branch2", 1, 1)]
+    assert [(x["id"], x["depth"], x["steps"]) for x in loops] == [
+        ("loop #1", 0, 5),
+        ("branch #1", 1, 1),
+        ("branch #2", 1, 1),
+    ]
     assert all(x["cycles"] == 5 * x["step_cycles"] for x in loops)
 
 

@@ -127,7 +127,7 @@ def test_a_loop_shows_its_steps_and_what_each_moves(opened, tmp_path):
         (row,) = rows(section(page, "Loops and branches"))
         assert (row["steps"], row["cycles a step"], row["DMA a step"]) == ("7", f"{cycles:,}", f"{moved:,}")
         assert f"weights of {inside[0]['layers'][0]['id']}: 4,096" in row["what a step moves"]
-        page.get_by_text(f"loop1: 7 steps of {cycles:,} cycles").wait_for()
+        page.get_by_text(f"loop #1: 7 steps of {cycles:,} cycles").wait_for()
         assert page.inner_text("code").endswith("--l1 2k --l2 3M") and "--l2 3M is a what-if" in page.inner_text("body")
 
 

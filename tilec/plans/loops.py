@@ -42,7 +42,7 @@ def loop_figures(schedule: Schedule, stages: Sequence[StageFigures]) -> list[Loo
         cycles = sum(stage.cycles for stage in own)
         found.append(
             LoopFigures(
-                id=f"{kind}{seen[kind]}",
+                id=f"{kind} #{seen[kind]}",  # A Loop's own copies have ids such as `loop1`.
                 depth=depth,
                 first_stage=places[body[0][0]],
                 last_stage=places[body[-1][0]],

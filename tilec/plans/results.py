@@ -35,9 +35,11 @@ def layer_results(graph: Graph) -> dict[Layer, list[Named]]:
 def buffer_labels(schedule: Schedule) -> dict[Buffer, str]:
     """For people: a tensor's name in the file, or else the layer that the buffer belongs to."""
     labels: dict[Buffer, str] = {}
-    for call in reversed([call for stage in schedule.stages for call in stage.calls]):  # The first one wins.
-        labels |= {x.buffer: f"weights of {call.name}" for x in call.layer.inputs if x.buffer.is_constant}
+    for call in (call for stage in schedule.stages for call in stage.calls):
+        for buffer in (x.buffer for x in call.layer.inputs if x.buffer.is_constant):
+            labels.setdefault(buffer, f"weights of {call.name}")
         role = "result of" if call.method is call.whole.parts[-1] else "inside"
-        labels |= {x.buffer: f"{role} {call.name}" for x in call.layer.outputs}
+        for buffer in (x.buffer for x in call.layer.outputs):
+            labels[buffer] = f"{labels[buffer]}, {call.name}" if buffer in labels else f"{role} {call.name}"
     labels |= {x.view.buffer: x.name for found in layer_results(schedule.graph).values() for x in found}
     return labels | {port.buffer: port.name for port in schedule.graph.input_ports}

@@ -48,12 +48,9 @@ def sweep_page(rows: Sequence[Row], requests: Sequence[Request]) -> str:
 
 
 def _cells(row: Row, flags: Sequence[str], command: str) -> dict[str, Any]:
-    asked = {name: getattr(row, name) for name in flags}
+    asked = {name: _size_cell(getattr(row, name)) if name in _SIZES else getattr(row, name) for name in flags}
     return {
-        **{
-            f"--{name}" if name != "model" else name: _size_cell(x) if name in _SIZES else x
-            for name, x in asked.items()
-        },
+        **{name if name == "model" else f"--{name}": value for name, value in asked.items()},
         "tiling": row.origin,
         "--tile": row.tile,
         "status": None if row.status == "ok" else row.status,
@@ -128,6 +125,7 @@ def _logarithmic_sizes(sizes: Sequence[int]) -> dict[str, Any]:
 def _by_tiling(rows: Sequence[Row], varied: Sequence[str]) -> Any:
     fitting = [row for row in rows if row.layer_cycles]
     names = [label(f"{_flags_text(row, varied)} --tile {row.tile}".strip()) for row in fitting]
+    colours = [_ORIGIN_COLOURS[row.origin or "solver"] for row in fitting]
     series = {
         "predicted": [row.layer_cycles for row in fitting],
         "simulated": [x.layer_simulated_cycles for x in fitting],
@@ -141,9 +139,7 @@ def _by_tiling(rows: Sequence[Row], varied: Sequence[str]) -> Any:
             text=[f"{count or 0:,} {name}" for count in cycles],
             hovertext=[f"{text}<br>{row.origin}; {row.cycles:,} cycles in all" for text, row in zip(names, fitting)],
             hoverinfo="text",
-            marker_color=[_ORIGIN_COLOURS[row.origin or "solver"] for row in fitting]
-            if name == "predicted"
-            else ORANGE,
+            marker_color=colours if name == "predicted" else ORANGE,
         )
         for name, cycles in series.items()
         if any(cycles)
