@@ -16,6 +16,7 @@ from tilec.kernels.engines import CFunction
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import Kernel
 
+_WIDE_LIMIT = 3.5
 _RESERVED = ("core", "clipped")  # A macro of tc_xpulp.h declares the second, which would hide ours.
 
 
@@ -27,6 +28,7 @@ class Locals:
     arrays: dict[str, str] = field(default_factory=dict)  # Their declarations, by name.
     names: Mapping[Expr, str] = field(default_factory=dict)  # Of variables and parameters.
     operands: dict[str, str] = field(default_factory=dict)  # The roles of `in0`, `out0` and so on.
+    is_one_loop: bool = False  # Then its constants may keep their registers throughout.
 
 
 def _conversion(part: Expr) -> Expr | None:
@@ -49,7 +51,7 @@ def _instruction(part: Expr) -> Expr | None:
         name = "tc_clip_signed" if clip[0] else "tc_clip_unsigned"
         return Expr("c", INT32, part.args[0].args[:1], f"{name}({{}}, {clip[1]})")
     if is_float_clamp(part):
-        return Expr("c", FLOAT32, (*part.args[0].args, part.args[1]), "tc_fclamp({}, {}, {})")
+        return _clamp(*part.args[0].args, part.args[1])
     if part.op in ("min", "max") and is_number(part.args[0]):
         return Expr("c", FLOAT32, part.args, f"tc_f{part.op}_of_number({{}}, {{}})")
     if is_add_shift(part):
@@ -61,6 +63,18 @@ def _instruction(part: Expr) -> Expr | None:
     return None
 
 
+def _clamp(x: Expr, low: Expr, high: Expr) -> Expr:
+    """Wide limits, as those of exp, are seldom reached. Then they are not worth registers either."""
+    if (inside := min(-low.value, high.value)) < _WIDE_LIMIT:
+        return Expr("c", FLOAT32, (x, low, high), "tc_fclamp({}, {}, {})")
+    clamped = f"tc_fclamp({{0}}, {_number(low.value)}, {_number(high.value)})"
+    return Expr("c", FLOAT32, (x, x), f"(tc_is_within({{1}}, {np.float32(inside).view(UINT32):#x}) ? {{0}} : {clamped})")
+
+
+def _number(value: float) -> str:
+    return f"tc_number({np.float32(value).view(UINT32):#x} /* {value:.7g} */)"
+
+
 def _leftover(part: Expr) -> Expr | None:
     if part.op in ("min", "max") and part.dtype == INT32:
         return Expr("c", INT32, part.args, "tc_least({}, {})" if part.op == "min" else "tc_greatest({}, {})")
@@ -69,13 +83,25 @@ def _leftover(part: Expr) -> Expr | None:
     if part.op in ROUNDINGS and part.dtype == FLOAT32:
         return Expr("c", FLOAT32, part.args, f"tc_{part.op}f({{}})")
     if part.is_constant and part.dtype == FLOAT32 and part.value != 0:
-        bits = np.float32(part.value).view(UINT32)
-        return Expr("c", FLOAT32, value=f"tc_number({bits:#x} /* {part.value:.7g} */)")
+        return Expr("c", FLOAT32, value=_number(part.value))
     return None
 
 
 def _for_cluster(expr: Expr) -> Expr:
     return legalise(expr.rewrite(_conversion)).rewrite(_instruction).rewrite(_leftover)
+
+
+def _with_numbers_first(body: Block) -> Block:
+    """A compiler would make a float again for each of its uses."""
+    numbers: dict[Expr, Expr] = {}
+
+    def named(part: Expr) -> Expr | None:
+        if part.op == "c" and part.value.startswith("tc_number("):
+            return numbers.setdefault(part, variable(f"constant{len(numbers)}", FLOAT32))
+        return None
+
+    rest = rewrite_block(body, lambda expr: expr.rewrite(named))
+    return (*(Assign(name, number) for number, name in numbers.items()), *rest)
 
 
 def _wanted_names(parameters: Sequence[Expr], body: Block, known: Locals) -> dict[Expr, str]:
@@ -102,6 +128,7 @@ def _declaration(parameter: Expr, name: str, pointers: Collection[Expr]) -> str:
 def c_function(kind: str, kernel: Kernel, known: Locals | None = None) -> CFunction:
     known = known or Locals()
     body, fails = rewrite_block(kernel.body, _for_cluster), can_fail(kernel.body)
+    body = _with_numbers_first(body) if known.is_one_loop else body
     namer = Namer([*_RESERVED, *known.arrays])
     parameters = [legalise(x) for x in kernel.parameters]
     names = namer.distinct(_wanted_names(parameters, body, known))

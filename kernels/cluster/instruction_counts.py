@@ -9,7 +9,7 @@ from tilec.ir.scalar_ops import LIBM
 
 _FREE = ("const", "total", "var", "index")
 _FLOAT_CYCLES = {"div": 14, "sqrt": 14, "min": 3, "max": 3, "where": 3, "rem": 100}
-_FLOAT_CYCLES |= {"exp": 26, "sigmoid": 42, "tanh": 40, "erf": 44}  # With their waits for the shared FPUs.
+_FLOAT_CYCLES |= {"exp": 22, "sigmoid": 36, "tanh": 35, "erf": 39}  # With their waits for the shared FPUs.
 _INTEGER_CYCLES = {"where": 3, "abs": 3, "mulh": 5, "element": 5}
 ROUNDINGS = ("rint", "floor", "ceil", "trunc")
 

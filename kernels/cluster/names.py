@@ -37,6 +37,7 @@ _RESULTS = {
     "item": ("load",),
 }
 _RESULT_OF = {op: noun for noun, ops in _RESULTS.items() for op in ops}
+_HELPER_RESULTS = {"clip": "clipped", "clamp": "clamped", "number": "constant"}
 _CONSTANT_IN = {"add": "offset", "sub": "offset", "mul": "scale", "div": "denominator", "shr": "shift"}
 
 
@@ -50,9 +51,9 @@ def result_name(value: Expr) -> str:
         return "holds"
     source = _uncast(value)
     # `tc_floor_i32(...)`, `tc_fmax(...)` and the like stand for a scalar operation.
-    helper = re.match(r"tc_f?(min|max|least|greatest|floor|ceil|rint|trunc|clip|clamp)", str(source.value))
+    helper = re.search(r"tc_f?(min|max|least|greatest|floor|ceil|rint|trunc|clip|clamp|number)", str(source.value))
     if source.op == "c" and helper:
-        return {"clip": "clipped", "clamp": "clamped"}.get(helper[1]) or _RESULT_OF.get(helper[1], helper[1])
+        return _HELPER_RESULTS.get(helper[1]) or _RESULT_OF.get(helper[1], helper[1])
     return _RESULT_OF.get(source.op, "value")
 
 

@@ -236,6 +236,8 @@ TC_EXTREME(max)
 TC_INLINE float tc_fclamp(float a, float low, float high) {
     return tc_rarely(a != a) ? a : tc_fmin_of_number(high, tc_fmax_of_number(low, a));
 }
+/* Whether `a` is a number of at most that size. It spares the FPU. */
+TC_INLINE int tc_is_within(float a, uint32_t size_bits) { return __builtin_expect(tc_bits32(a) << 1 <= size_bits << 1, 1); }
 
 /* Rounds and converts in one instruction. tc_rintf and its like stand in for calls to libm. */
 #ifdef TC_FLOAT_REGISTER

@@ -46,7 +46,7 @@ class Writer(Code):
         super().__init__()
         assert isinstance(site.layer, Nest)
         self.site, self.nest = site, site.layer
-        self._locals = Locals(names=self.names)
+        self._locals = Locals(names=self.names, is_one_loop=self.nest.term is None)
         self.name_operands()
         digits = [digit for span in site.call.ranges for digit, _ in span.terms]
         self._tiles = np.arange(max((digit.period * digit.count for digit in digits), default=1))

@@ -34,12 +34,9 @@
     ".macro store sum\nfsw \\sum, .Ltc_sum*%[lanes](%[totals])\n.endm\n"                                         \
     text ".irp name, open, item, weight, convert, dot, pass, turn, each_sum, clear, store\n.purgem \\name\n.endr\n"
 
-#ifndef UU
-#define UU 2
-#endif
 TC_INLINE void tc_floats(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(float), const int kind) {
     const int converts = kind > TC_F32;
-    const uint32_t steps = lanes == 1 ? 4 : UU;
+    const uint32_t steps = lanes == 1 ? 4 : 2;
     for (; columns > 0; columns -= 4, column += 4 * step, totals += 4 * lanes) {
         const uint8_t *p = column, *q = packed || columns < 2 ? p : p + step;
         const uint8_t *r = packed || columns < 3 ? q : q + step, *s = packed || columns < 4 ? r : r + step;
