@@ -54,6 +54,8 @@ def _instruction(part: Expr) -> Expr | None:
         return _clamp(*part.args[0].args, part.args[1])
     if part.op in ("min", "max") and is_number(part.args[0]):
         return Expr("c", FLOAT32, part.args, f"tc_f{part.op}_of_number({{}}, {{}})")
+    if part.op == "bitcast" and part.dtype == INT32 and part.args[0].op in ("fma", "sub"):
+        return Expr("c", INT32, part.args, "tc_result_bits({})")
     if is_add_shift(part):
         return Expr("c", INT32, (*part.args[0].args, part.args[1]), "tc_add_shift({}, {}, {})")
     source = part.args[0] if part.op == "cast" else part

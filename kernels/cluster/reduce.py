@@ -20,6 +20,8 @@ from tilec.kernels.cluster.writer import Index, Writer, by_index_name, c_call
 from tilec.kernels.engines import CFunction
 from tilec.kernels.site import Invocation
 
+_FEWEST_RESULTS = 32
+
 
 class Reduce(NestMethod):
     name = "reduce"
@@ -28,16 +30,17 @@ class Reduce(NestMethod):
         nest, cores, fitted, cycles = self.nest, self.cluster.cores, self.fitted, self.fitted[self.name]
         assert nest.term is not None
         parallel, reductions = parallel_loops(nest), reduction_loops(nest)
-        lanes, inner = reduction_lanes(nest), inner_run(nest, extents)
+        inner = inner_run(nest, extents)
         outer = iterations(extents, parallel) // inner
+        lanes = reduction_lanes(nest) if byte_maximum(nest) is not None else reduction_lanes(nest, outer * inner)
         blocks, _ = busiest_share(outer, -(-inner // lanes), cores)
         terms, run = iterations(extents, reductions), run_lengths(nest, extents, reductions)[0]
-        unrolling = reduction_unrolling(nest)
+        unrolling = reduction_unrolling(nest, lanes)
         fused = nest.term.op == "mul" and nest.reducer == "add"
         term = value_cycles(nest, nest.term, reductions[-1:], fitted) - fused
         term += is_float(nest.term.dtype) * cycles["float_pointer"] / unrolling
         step = (lanes if byte_maximum(nest) is None else 1) * term + cycles["step"] / unrolling
-        step -= (lanes - 1) * _shared_loads(nest)
+        step = step - (lanes - 1) * _shared_loads(nest)
         block = terms * step + terms / run * lanes * cycles["run"]
         block = block + lanes * value_cycles(nest, nest.result, parallel, fitted) + cycles["block"]
         return np.asarray(blocks * block + cycles["call"] + (outer > 1) * fitted["shared"]["division"])
@@ -45,7 +48,7 @@ class Reduce(NestMethod):
     def start_cycles(self) -> float:
         assert self.nest.term is not None
         instructions = expression_cycles(self.nest.result) + expression_cycles(self.nest.term)
-        return self.cold_cycles(reduction_lanes(self.nest), instructions)
+        return self.cold_cycles(int(reduction_lanes(self.nest)), instructions)
 
     def code(self, call: Call) -> Invocation[CFunction]:
         code = self.writer(call)
@@ -53,11 +56,13 @@ class Reduce(NestMethod):
         return code.invocation(self.name)
 
 
-def reduction_lanes(nest: Nest) -> int:
+def reduction_lanes(nest: Nest, results: Array | int = _FEWEST_RESULTS) -> Array:
+    """For tiles of so many `results`. A few are taken one by one, so that no core is left idle."""
     assert nest.term is not None
     extents = [nest.loops[loop].extent for loop in parallel_loops(nest)]
     light = max(expression_cycles(nest.term), expression_cycles(nest.result)) <= MAX_UNROLLED_CYCLES
-    return LANES if light and prod(extents) >= 32 and max(extents) >= LANES else 1
+    is_wide = light and prod(extents) >= _FEWEST_RESULTS and max(extents) >= LANES
+    return np.where(is_wide & (np.asarray(results) > _FEWEST_RESULTS // 2), LANES, 1)
 
 
 @lru_cache(maxsize=1024)
@@ -71,12 +76,13 @@ def _shared_loads(nest: Nest) -> int:
     return sum(along not in x.loops for x in moving)
 
 
-def reduction_unrolling(nest: Nest) -> int:
+def reduction_unrolling(nest: Nest, lanes: Array | int) -> Array:
     assert nest.term is not None
     longest = max((nest.loops[loop].extent for loop in reduction_loops(nest)[-2:]), default=1)
-    cycles = (expression_cycles(nest.term) + 1) * reduction_lanes(nest)
+    cycles = (expression_cycles(nest.term) + 1) * np.asarray(lanes)
     plain = all(is_plain(nest, nest.inputs[leaf.value]) for leaf in nest.term.find("input"))
-    return 1 if longest < 2 * LONG_RUN or cycles > MAX_UNROLLED_CYCLES or not plain else 4 if cycles <= 8 else 2
+    is_rolled = (longest < 2 * LONG_RUN or not plain) | (cycles > MAX_UNROLLED_CYCLES)
+    return np.where(is_rolled, 1, np.where(cycles <= 8, 4, 2))
 
 
 def byte_maximum(nest: Nest) -> Expr | None:
@@ -101,7 +107,8 @@ def _write(code: Writer) -> None:
         and site.call.partial is None
     )
     inner = last if as_words else code.inner_loop(counts)
-    width = 1 if inner is None else reduction_lanes(nest)
+    results = iterations(site.largest_extents, parallel_loops(nest))
+    width = 1 if inner is None else LANES if as_words else reduction_lanes(nest, results).item()
     partial = PartialTotals(code, code.count_parameters(counts)) if site.call.partial else None
     outer, count = code.around(counts, inner)
     blocks = (count + (width - 1)) >> (width.bit_length() - 1)
@@ -135,7 +142,7 @@ def _totals(code: Writer, lanes: list[Index], partial: PartialTotals | None) -> 
     inner, outer, count = _reductions(code)
     with code.each(outer) as places:
         strip = Strip(code, wide_term(code), [placed(lane, places) for lane in lanes], inner)
-        times = 1 if inner is None else reduction_unrolling(code.nest)
+        times = 1 if inner is None else reduction_unrolling(code.nest, len(lanes)).item()
         rounds = [(1, count)]
         if times > 1:
             rounds = [(times, count >> (times.bit_length() - 1)), (1, count & (times - 1))]

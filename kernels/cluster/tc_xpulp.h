@@ -236,8 +236,22 @@ TC_EXTREME(max)
 TC_INLINE float tc_fclamp(float a, float low, float high) {
     return tc_rarely(a != a) ? a : tc_fmin_of_number(high, tc_fmax_of_number(low, a));
 }
-/* Whether `a` is a number of at most that size. It spares the FPU. */
-TC_INLINE int tc_is_within(float a, uint32_t size_bits) { return __builtin_expect(tc_bits32(a) << 1 <= size_bits << 1, 1); }
+
+/* The bits of a float that is also used as one. A compiler would move it back and forth, and each move takes the FPU. */
+TC_INLINE int32_t tc_result_bits(float a) {
+#if defined(TC_FLOAT_REGISTER) && !defined(TC_ZFINX)
+    int32_t bits;
+    __asm__("fmv.x.w %0, %1" : "=r"(bits) : "f"(a));
+    return bits;
+#else
+    return tc_bits32(a);
+#endif
+}
+
+/* Whether `a` is a number of at most that size. */
+TC_INLINE int tc_is_within(float a, uint32_t size_bits) {
+    return __builtin_expect((uint32_t)tc_result_bits(a) << 1 <= size_bits << 1, 1);
+}
 
 /* Rounds and converts in one instruction. tc_rintf and its like stand in for calls to libm. */
 #ifdef TC_FLOAT_REGISTER

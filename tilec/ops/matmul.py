@@ -6,10 +6,16 @@ from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor
 from tilec.ir.dtypes import FLOAT64, is_integer
 from tilec.ops.linear import linear
+from tilec.ops.softmax import Shares
+
+_MANY_SCORES = 2**16  # With fewer, it gains more to have the whole Softmax in one stage.
 
 
 @op("MatMul")
 def matrix_product(a: Tensor, b: Tensor) -> Tensor:
+    if isinstance(a, Shares) and a.size >= _MANY_SCORES and b.rank > 1 and b.shape[-1] < a.shape[-1]:
+        by_columns = b if b.is_constant else oriented(oriented(b, True).row_major(), True)  # Once, not for each block.
+        return matmul(a.weights, by_columns) * a.factors
     return gemm(a, b) if a.rank == b.rank == 2 else matmul(a, b)
 
 

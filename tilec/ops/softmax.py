@@ -4,16 +4,29 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from tilec.frontend.primitives import compute, reduce
+from tilec.frontend.quantized import Derived
 from tilec.frontend.registry import op
 from tilec.frontend.tensor import Tensor
 from tilec.ir.arithmetic import equal, exp, log1p, where
+from tilec.ir.dtypes import FLOAT32
 from tilec.ir.expr import Expr
 from tilec.ops.real import narrowed, widened
 
 
+class Shares(Derived):
+    """`weights` times the `factors` of their rows. A product of them has fewer results to scale."""
+
+    def __init__(self, weights: Tensor, factors: Tensor) -> None:
+        super().__init__(weights * factors)
+        self.weights, self.factors = weights, factors
+
+
 def softmax_over(x: Tensor, axes: Sequence[int]) -> Tensor:
     weights = exp(_shifted(x, axes)).stored()
-    return narrowed(weights * (1 / reduce(weights, "add", axes)), x)
+    factors = 1 / reduce(weights, "add", axes)
+    if x.dtype == FLOAT32 and list(axes) == [x.rank - 1]:
+        return Shares(weights, factors)
+    return narrowed(weights * factors, x)
 
 
 def log_softmax_over(x: Tensor, axes: Sequence[int]) -> Tensor:

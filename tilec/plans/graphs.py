@@ -11,6 +11,7 @@ from tilec.ir.errors import ModelError
 from tilec.ir.graph import Graph, Layer, Node, Repeat
 from tilec.planner.settings import Settings
 from tilec.planner.timeline import layer_names
+from tilec.plans.attention import with_query_blocks
 from tilec.plans.carry import with_carries
 from tilec.plans.cells import with_cells
 from tilec.plans.flags import Request
@@ -45,7 +46,9 @@ def streamlined(graph: Graph, settings: Settings) -> Graph:
     graph = with_states_in_place(graph, pinned)
     if settings.l2_bytes is not None and settings.l3_bytes != 0:
         graph = with_gathered_rows(graph, settings.l2_bytes, pinned)
-    return with_cells(graph, pinned) if settings.fuse else graph
+    if not settings.fuse:
+        return graph
+    return with_cells(with_query_blocks(graph, settings.l2_bytes or 0, pinned), pinned)
 
 
 def _with_ids(nodes: Sequence[Node], ids: Mapping[Layer, str]) -> tuple[Node, ...]:

@@ -78,7 +78,7 @@ def _index_layer(nest: Nest, position: Expr, outer: Sequence[int], rows: int) ->
     index = with_used_inputs(
         Nest(Source(("Index",), nest.source.node_name, view.buffer.name), loops, nest.inputs, (output,), result)
     )
-    return replace(index, inputs=tuple(_renumbered(x, outer) for x in index.inputs))
+    return replace(index, inputs=tuple(renumbered(x, outer) for x in index.inputs))
 
 
 def _at_steps(operand: Operand, by_loop: dict[int, Counter], by_axis: dict[int, Counter]) -> Operand:
@@ -89,10 +89,10 @@ def _at_steps(operand: Operand, by_loop: dict[int, Counter], by_axis: dict[int, 
     steps = view.steps + tuple((counter, view.strides[axis]) for axis, counter in counters.items())
     stepping = Operand(replace(view.permute(kept), steps=steps), tuple(accesses[axis] for axis in kept))
     inner = [loop for loop in range(max(operand.loops, default=0) + 1) if loop not in by_loop]
-    return _renumbered(stepping, inner)
+    return renumbered(stepping, inner)
 
 
-def _renumbered(operand: Operand, loops: Sequence[int]) -> Operand:
+def renumbered(operand: Operand, loops: Sequence[int]) -> Operand:
     """For a layer that has only `loops`."""
     accesses = (replace(x, terms=tuple((loops.index(n), factor) for n, factor in x.terms)) for x in operand.accesses)
     return replace(operand, accesses=tuple(accesses))

@@ -30,12 +30,13 @@
     ".macro each_sum action\n.set .Ltc_sum, 0\n"                                                                 \
     ".irp sum, fa0, fa1, fa2, fa3, fa4, fa5, fa6, fa7, ft6, ft7, ft8, ft9, ft10, ft11, fs0, fs1\n"               \
     ".if (.Ltc_sum & 3) < %[lanes]\n\\action \\sum\n.endif\n.set .Ltc_sum, .Ltc_sum + 1\n.endr\n.endm\n"         \
-    ".macro clear sum\nfmv.w.x \\sum, zero\n.endm\n"                                                             \
+    ".macro clear sum\nflw \\sum, %[zero]\n.endm\n"                                                               \
     ".macro store sum\nfsw \\sum, .Ltc_sum*%[lanes](%[totals])\n.endm\n"                                         \
     text ".irp name, open, item, weight, convert, dot, pass, turn, each_sum, clear, store\n.purgem \\name\n.endr\n"
 
 TC_INLINE void tc_floats(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(float), const int kind) {
     const int converts = kind > TC_F32;
+    const float zero = 0; /* Loading it spares the FPU, which a move would take. */
     const uint32_t steps = lanes == 1 ? 4 : 2;
     for (; columns > 0; columns -= 4, column += 4 * step, totals += 4 * lanes) {
         const uint8_t *p = column, *q = packed || columns < 2 ? p : p + step;
@@ -52,7 +53,7 @@ TC_INLINE void tc_floats(const int lanes, const int packed, TC_PRODUCT_PARAMETER
             : [p] "+&r"(p), [q] "+&r"(q), [r] "+&r"(r), [s] "+&r"(s), [piece] "+&r"(piece)
             : [end] "r"(table + segments * lanes), [turns] "r"(words / steps), [left] "r"(words % steps),
               [totals] "r"(totals), [lanes] "i"(lanes), [packed] "i"(packed), [steps] "i"(steps), TC_KIND(kind),
-              [length] "i"(4 + 5 * lanes + 4 * converts), [moves] "i"(lanes + (converts ? 0 : packed ? 1 : 4))
+              [zero] "m"(zero), [length] "i"(4 + 5 * lanes + 4 * converts), [moves] "i"(lanes + (converts ? 0 : packed ? 1 : 4))
             : TC_LOOP_CLOBBERS, "t0", "t1", "t2", "t3", "t4", "t5", "ft0", "ft1", "ft2", "ft3", "ft4", "ft5", "ft6",
               "ft7", "ft8", "ft9", "ft10", "ft11", "fa0", "fa1", "fa2", "fa3", "fa4", "fa5", "fa6", "fa7", "fs0", "fs1");
     }

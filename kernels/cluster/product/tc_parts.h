@@ -8,9 +8,7 @@
 
 #include "tc_products.h"
 
-#ifndef TC_PART_WORDS
 #define TC_PART_WORDS 32
-#endif
 
 typedef void tc_part_t(TC_PRODUCT_PARAMETERS(int32_t));
 
