@@ -38,8 +38,10 @@ class StagePrinter:
         lines = []
         for item in items:
             if isinstance(item, Stage):
+                text, is_after_stage = self._stage(item), bool(lines) and lines[-1].startswith("RUN_STAGE")
+                has_just_met = is_after_stage and self.stages[-1][1][-1] == text[0] == _BARRIER
                 lines.append(f"RUN_STAGE({len(self.stages)});")
-                self.stages.append((item, self._stage(item)))
+                self.stages.append((item, text[has_just_met:]))
                 continue
             own = [counter for counter in (item.counter, item.position) if counter]
             self.counters |= {counter: depth + place for place, counter in enumerate(own)}

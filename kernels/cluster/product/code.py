@@ -57,7 +57,7 @@ class ProductKernel:
         partial = PartialTotals(code, batch | rows | {form.column: columns}) if site.call.partial else None
         totals = code.array("totals", c_type(self._dtype), self._chunk * form.lanes)
         block = RowBlock(code, rows, form.lanes)
-        blocks = {"row_block": (block.rows + 3) >> 2} if rows else {}
+        blocks = {"row_block": (block.rows + (form.lanes - 1)) // form.lanes} if rows else {}
         self._rows.start()
         with code.core_runs(by_index_name(batch) | blocks, (columns + 3) >> 2, "group") as (places, first, groups):
             block.move_to(dict(zip(batch, places)), places[-1] * form.lanes if rows else const(0))

@@ -10,7 +10,7 @@ from tilec.ir.graph import Nest, padded_axes
 from tilec.kernels.cluster.costs import Fitted, busiest_share, iterations, splits_reduction, value_cycles
 from tilec.kernels.cluster.instruction_counts import expression_cycles
 from tilec.kernels.cluster.product.form import CHUNK_COLUMNS, COLUMN_GROUP, PART_WORDS, Product
-from tilec.kernels.cluster.work_split import MAX_UNROLLED_CYCLES, element_step
+from tilec.kernels.cluster.work_split import LANES, MAX_UNROLLED_CYCLES, element_step
 
 
 def product_cycles(nest: Nest, form: Product, extents: Extents, cores: int, fitted: Fitted) -> Array:
@@ -21,7 +21,8 @@ def product_cycles(nest: Nest, form: Product, extents: Extents, cores: int, fitt
     groups, runs = busiest_share(blocks, per_block, cores)
     words, gathers = -(-depth * form.itemsize // 4), form.gathers(run)
     kind = "float_" * is_float(nest.inputs[form.data].dtype)
-    step = np.where(form.packs(extents), *(cycles[f"{kind}{form.shape(packed)}_step"] for packed in (True, False)))
+    shapes = form.shape(packed=lanes != 2), form.shape(packed=False)  # A pair gains nothing by packing.
+    step = np.where(form.packs(extents), *(cycles[f"{kind}{shape}_step"] for shape in shapes))
     step = step + (nest.inputs[form.weights].dtype.itemsize < form.itemsize) * cycles["converted_step"]
     edges, joined = _edge_share(nest, form), _joined_run(nest, form, extents)
     pieces = edges * depth / run + (1 - edges) * depth / joined
@@ -36,7 +37,7 @@ def product_cycles(nest: Nest, form: Product, extents: Extents, cores: int, fitt
     rolled = expression_cycles(nest.result) > MAX_UNROLLED_CYCLES
     column = lanes * (per_lane + rolled * cycles["rolled_column"]) + cycles["column"] + split * cycles["split_column"]
     group = words * step + np.where(gathers, 1, pieces) * cycles[f"{kind}piece"]
-    opening = cycles[f"{kind}group" if lanes > 1 else "vector_group"]
+    opening = cycles[f"{kind}group" if lanes == LANES else "vector_group"]
     parts = _parts(words, np.where(gathers, 1, pieces)) if form.in_parts else 1
     group = group + parts * (opening + form.in_parts * COLUMN_GROUP * lanes * cycles["part_total"])
     group = group + column * extents[form.column] / per_block

@@ -19,7 +19,6 @@ CHUNK_COLUMNS = 32  # Whose totals are kept on the stack at once.
 MAX_SEGMENTS = 25  # The most pieces of a row that a product lists on its stack.
 STACK_ROW_BYTES = 256  # Gathered rows up to this size, for all lanes together, need no scratch.
 PART_WORDS = 32  # As in tc_parts.h.
-_FEWEST_ROWS = 3  # Fewer are faster one by one than in a block.
 
 
 class Unpacked(Buffer):
@@ -41,6 +40,7 @@ class Product:
     data: int
     weights: int
     rows: tuple[int, ...]
+    lanes: int
     batch: tuple[int, ...]
     column: int
     reductions: tuple[int, ...]
@@ -52,15 +52,11 @@ class Product:
     packable: bool
     depths: tuple[int, ...]  # The whole extent of each reduction.
 
-    @property
-    def lanes(self) -> int:
-        return LANES if self.rows else 1
-
     def shape(self, packed: bool) -> str:
         """The start of its function's name in C."""
-        if self.rows:
+        if self.lanes == LANES:
             return "packed" if packed else "block"
-        return "packed_vector" if packed else "vector"
+        return "packed_" * packed + ("pair" if self.rows else "vector")
 
     def gathers(self, run: Array | int) -> Array:
         """For tiles whose last reduction has the extent `run`."""
@@ -155,12 +151,13 @@ def _oriented(nest: Nest, data: int, weights: int) -> Product | str:
         and prod(extents[:-1]) <= MAX_SEGMENTS
     )
     rows = tuple(loop for loop in parallel_loops(nest) if loop not in w.loops)
-    rows = rows if prod(nest.loops[loop].extent for loop in rows) >= _FEWEST_ROWS else ()
+    row_count = prod(nest.loops[loop].extent for loop in rows)
     order = [access.plain_loop for access in w.accesses][-len(reductions) - 1 :]
     return Product(
         data=data,
         weights=weights,
         rows=rows,
+        lanes=LANES if row_count > 2 else row_count,
         batch=tuple(loop for loop in parallel_loops(nest) if loop not in (*rows, own[-1])),
         column=own[-1],
         reductions=tuple(reductions),

@@ -31,13 +31,13 @@
     ".irp sum, fa0, fa1, fa2, fa3, fa4, fa5, fa6, fa7, ft6, ft7, ft8, ft9, ft10, ft11, fs0, fs1\n"               \
     ".if (.Ltc_sum & 3) < %[lanes]\n\\action \\sum\n.endif\n.set .Ltc_sum, .Ltc_sum + 1\n.endr\n.endm\n"         \
     ".macro clear sum\nflw \\sum, %[zero]\n.endm\n"                                                               \
-    ".macro store sum\nfsw \\sum, .Ltc_sum*%[lanes](%[totals])\n.endm\n"                                         \
+    ".macro store sum\nfsw \\sum, (.Ltc_sum & 12)*%[lanes]+(.Ltc_sum & 3)*4(%[totals])\n.endm\n"                 \
     text ".irp name, open, item, weight, convert, dot, pass, turn, each_sum, clear, store\n.purgem \\name\n.endr\n"
 
 TC_INLINE void tc_floats(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(float), const int kind) {
     const int converts = kind > TC_F32;
     const float zero = 0; /* Loading it spares the FPU, which a move would take. */
-    const uint32_t steps = lanes == 1 ? 4 : 2;
+    const uint32_t steps = 8 / lanes;
     for (; columns > 0; columns -= 4, column += 4 * step, totals += 4 * lanes) {
         const uint8_t *p = column, *q = packed || columns < 2 ? p : p + step;
         const uint8_t *r = packed || columns < 3 ? q : q + step, *s = packed || columns < 4 ? r : r + step;

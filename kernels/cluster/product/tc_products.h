@@ -26,8 +26,9 @@ enum { TC_SS, TC_US, TC_SU, TC_UU, TC_S16, TC_U16, TC_F16, TC_BF16, TC_F32, TC_I
  * one step. `convert` makes a float of a byte, and is nothing for any other kind. `dot` adds the step's products. */
 #define TC_WITH_MACROS(text)                                                                           \
     ".macro take value, at\ntc_i_type 0x0B, 2, \\value, \\at, 4\n.endm\n"                              \
-    ".macro take_weight value, at\n"                                                                   \
-    ".if %[converts]\ntc_i_type 0x0B, %[form], \\value, \\at, 1\n.else\ntake \\value, \\at\n.endif\n.endm\n" \
+    ".macro take_weight value, at, parts=1\n"                                                          \
+    ".if %[converts]\ntc_i_type 0x0B, %[form], \\value, \\at, \\parts\n"                               \
+    ".else\ntc_i_type 0x0B, 2, \\value, \\at, (4*\\parts)\n.endif\n.endm\n"                            \
     ".macro convert value\n.if %[converts]\nfcvt.s.w \\value, \\value\n.endif\n.endm\n"                \
     ".macro dot sum, a, b\n"                                                                           \
     ".if %[code] == 0\nfmadd.s \\sum, \\a, \\b, \\sum\n"                                               \
@@ -104,6 +105,26 @@ TC_INLINE void tc_words_block(TC_PRODUCT_PARAMETERS(int32_t), int kind) {
     }
 }
 
+/* Two lanes by two columns. */
+TC_INLINE void tc_words_pair(TC_PRODUCT_PARAMETERS(int32_t), int kind, int packed) {
+    const int32_t next = !packed ? step : kind > TC_F32 ? 1 : 4;
+    for (int32_t n = 0; n < columns; n += 2, totals += 4) {
+        const uint8_t *u = column + (n & ~3) * step + (n & 2) * next, *v = n + 1 < columns ? u + next : u;
+        int32_t a = 0, b = 0, c = 0, d = 0;
+        for (int32_t segment = 0; segment < segments; segment++) {
+            const uint8_t *x = table[2 * segment], *y = table[2 * segment + 1];
+            __asm__ volatile(
+                TC_WITH_MACROS(TC_HARDWARE_LOOP(0, "%[words]", (8+2*%[converts]),
+                    "take_weight t4, %[u], %[parts]\ntake t0, %[x]\ntake t1, %[y]\nconvert t4\ndot %0, t0, t4\n"
+                    "take_weight t5, %[v], %[parts]\ndot %1, t1, t4\nconvert t5\ndot %2, t0, t5\ndot %3, t1, t5\n"))
+                : "+&r"(a), "+&r"(b), "+&r"(c), "+&r"(d), [u] "+&r"(u), [v] "+&r"(v), [x] "+&r"(x), [y] "+&r"(y)
+                : [words] "r"(words), [parts] "i"(packed ? 4 : 1), TC_KIND(kind)
+                : TC_LOOP_CLOBBERS, "t0", "t1", "t4", "t5");
+        }
+        totals[0] = a, totals[1] = b, totals[2] = c, totals[3] = d;
+    }
+}
+
 /* One lane by four columns. Packed ones share a pointer. */
 #define TC_VECTOR_LOOP(p, q, r, s)                                                                     \
     TC_WITH_MACROS(TC_HARDWARE_LOOP(0, "%[words]", (9+4*%[converts]),                                  \
@@ -142,6 +163,7 @@ TC_INLINE void tc_sums(const int lanes, const int packed, TC_PRODUCT_PARAMETERS(
     if (kind >= TC_F16) return tc_floats(lanes, packed, TC_PRODUCT_ARGUMENTS, kind);
 #endif
     if (lanes == 1) tc_words_vector(TC_PRODUCT_ARGUMENTS, kind, packed);
+    else if (lanes == 2) tc_words_pair(TC_PRODUCT_ARGUMENTS, kind, packed);
     else if (packed) tc_words_packed(TC_PRODUCT_ARGUMENTS, kind);
     else tc_words_block(TC_PRODUCT_ARGUMENTS, kind);
 }
@@ -189,9 +211,10 @@ TC_INLINE void tc_sums(int lanes, int packed, TC_PRODUCT_PARAMETERS(void), int k
 
 #endif
 
-/* Gives a kind its four functions. */
+/* Gives a kind a function for each shape. */
 #define TC_SHAPES(make, ...)                                                          \
     make(packed, 4, 1, __VA_ARGS__) make(block, 4, 0, __VA_ARGS__)                    \
+    make(packed_pair, 2, 1, __VA_ARGS__) make(pair, 2, 0, __VA_ARGS__)                \
     make(packed_vector, 1, 1, __VA_ARGS__) make(vector, 1, 0, __VA_ARGS__)
 
 #define TC_PRODUCT(shape, lanes, packed, suffix, kind, type)                          \
