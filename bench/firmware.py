@@ -1,6 +1,6 @@
 """Cycles on GVSoC beside the peers'. Every run's outputs are checked.
 
-    python -m bench.firmware [--target siracusa|gap9] [--large]
+    python -m bench.firmware [--target siracusa|gap9] [--only mlperf|workloads|large]
 
 It reads ../shared, needs GVSoC, and stores its figures for `bench.results`.
 """
@@ -33,6 +33,7 @@ PEERS = {
     },
 }
 LARGE = ("torch-mbv2-224-int8", "yolo-int8", "vit-block-int8")
+SIZES = ("weight_bytes", "l2_bytes", "l3_traffic_bytes")
 
 
 def planned(case, target, **flags):
@@ -50,7 +51,11 @@ def own_cycles(case, target, **flags):
     plan = planned(case, target, **flags)
     expected = (None, 0) if flags.get("requantize") == "shift" else (case.outputs, case.atol)
     cycles = simulate(plan, *expected)["cycles"]
-    return cycles, f"{cycles:,} ({plan.summary()['cycles'] / cycles - 1:+.0%})"
+    return cycles, with_error(plan, cycles)
+
+
+def with_error(plan, cycles):
+    return f"{cycles:,} ({plan.summary()['cycles'] / cycles - 1:+.0%})"
 
 
 def record_cycles(known, target):
@@ -80,18 +85,34 @@ def record_large(known):
     record_on("siracusa", "large", ["Cycles (the prediction's error)", *LARGE], [["`--requantize shift`", *cells]])
 
 
+def workload_row(case, target):
+    plan = planned(case, target, engine="cluster", **case.flags)
+    summary = plan.summary()
+    sizes = [f"{summary[key]:,}" for key in SIZES]
+    if target == "gap9" and summary["l3_bytes"]:
+        return [case.name, "needs L3", *sizes]
+    return [case.name, with_error(plan, simulate(plan, case.outputs, case.atol)["cycles"]), *sizes]
+
+
+def record_workloads(target):
+    rows = [workload_row(case, target) for case in cases("workloads").values()]
+    record_on(target, "workloads", ["Case", "Cycles (the prediction's error)", *(f"`{key}`" for key in SIZES)], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--target", choices=SIMULATORS, default="siracusa")
-    parser.add_argument("--large", action="store_true", help="instead, three larger models on Siracusa")
+    parser.add_argument("--only", choices=("mlperf", "workloads", "large"), help="one table; `large` is Siracusa's")
     arguments, known = parser.parse_args(), cases("pulp") | cases("models") | cases("workloads")
     if not known:
         parser.error("../shared/cases is absent")
     require_simulator(parser, arguments.target)
-    if arguments.large:
-        record_large(known)
-    else:
+    if arguments.only in (None, "mlperf"):
         record_cycles(known, arguments.target)
+    if arguments.only in (None, "workloads"):
+        record_workloads(arguments.target)
+    if arguments.only in (None, "large") and arguments.target == "siracusa":
+        record_large(known)
 
 
 if __name__ == "__main__":

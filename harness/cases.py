@@ -14,6 +14,7 @@ class Case:
     folder: Path
     atol: float
     input_types: dict
+    flags: dict  # For `tilec.plan`.
 
     @property
     def name(self):
@@ -38,8 +39,13 @@ class Case:
             np.testing.assert_allclose(got, stored.astype(np.float64), relative, self.atol, err_msg=name)
 
 
+def _flags(words):
+    pairs = [(flag.removeprefix("--").replace("-", "_"), value) for flag, value in zip(words[::2], words[1::2])]
+    return {flag: [x for other, x in pairs if other == flag] if flag == "carry" else value for flag, value in pairs}
+
+
 def cases(group):
-    """The cases of `models`, `faults` or `pulp` by name; none where the folder is absent."""
+    """The cases of one folder by name; none where it is absent."""
     if not (ROOT / group).is_dir():
         return {}
     with (ROOT / group / "index.csv").open() as index:
@@ -48,6 +54,7 @@ def cases(group):
                 ROOT / group / row["case"],
                 float(row["atol"]),
                 dict(pair.rsplit("=", 1) for pair in row["input_types"].split()),
+                _flags(row.get("flags", "").split()),
             )
             for row in csv.DictReader(index)
         }

@@ -1,7 +1,7 @@
 """Seeded random valid models: branches, shared tensors, odd and empty shapes, floats, integers and QDQ.
 
 Quantised parts use power-of-two scales, so that onnxruntime's float arithmetic on them is exact.
-`calibrated_models` has the other kind.
+`calibrated_models` has the other kind, and `streaming_models` other precisions and states.
 """
 
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ def oracle(model, inputs):
 
 
 class Generator:
-    max_elements = 12_000
+    max_elements, opset = 12_000, 19
 
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
@@ -274,7 +274,7 @@ class Generator:
         graph = helper.make_graph(
             self.nodes, "random", inputs, [info(v.name, v.dtype, v.shape) for v in outputs], self.constants
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
 
     def flags(self):
         return {

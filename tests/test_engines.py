@@ -137,7 +137,7 @@ def depthwise(size):
         (
             model("(double[8,9] x) => (y) { y = MatMul (x, w) }", w=np.ones((9, 7))),
             {},
-            {"cluster/product": "it sums float64 by float64 in float64, not bytes in int32, or float32"},
+            {"cluster/product": "it sums float64 by float64 in float64, for which the cores have no instruction"},
         ),
     ],
 )

@@ -4,6 +4,7 @@ import pytest
 
 from harness.calibrated_models import check_calibrated_seed
 from harness.random_models import check_seed
+from harness.streaming_models import check_streaming_seed
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +26,11 @@ def test_a_branching_graph_on_the_host_and_as_c(seed, folder):
 @pytest.mark.parametrize("seed", range(16))
 def test_a_calibrated_graph_is_within_a_step_at_each_quantiser_and_the_same_as_c(seed, folder):
     check_calibrated_seed(seed, folder)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_other_precisions_cells_and_caches_over_a_stream(seed, folder):
+    check_streaming_seed(seed, folder)
 
 
 def test_all_cores_take_one_branch_though_an_l3_transfer_then_reuses_its_flag(folder):

@@ -125,6 +125,9 @@ def varied_layers():
             product("ConvInteger", np.int8, (1, 4, 6, 6), (4, 1, 3, 3), group=4),
             product("Conv", np.float32, (1, 1, 7, 7), (6, 1, 3, 3), pads=[1, 1, 1, 1]),
             product("MatMulInteger", np.int8, (1, 32), (32, 7)),
+            product("MatMulInteger", np.int8, (2, 32), (32, 8)),
+            product("MatMul", np.float16, (4, 2), (2, 8)),
+            Call("Exp", layers.values(np.float32, 9)),
             Call("Gemm", layers.values(np.float32, 12, 8), Fixed(layers.values(np.float32, 12, 8)), transA=1),
             Call("MaxPool", layers.values(np.float32, 1, 3, 6, 6), kernel_shape=[2, 2]),
             Call("QuantizeLinear", layers.values(np.float32, 7, 9), *layers.quantization(np.int8, 0.0037)),
@@ -166,6 +169,6 @@ def test_a_tiled_int8_network_passes_its_self_test_unless_an_encoding_is_wrong(t
     plan = tilec.plan("demo:kws-int8", l1="16k", engine="cluster")
     plan.emit(tmp_path, expect=evaluate(plan.graph, plan.sample_inputs()), atol=1e-6)
     self_test_passes(tmp_path)
-    damage(tmp_path, "kind == TC_SS ? 0x5C", "kind == TC_SS ? 0x54")
+    damage(tmp_path, "kind == TC_S16 ? 0x5C", "kind == TC_S16 ? 0x54")
     done = run_with_assembly(tmp_path)
     assert done.returncode != 0 and "FAIL" in done.stdout, done.stderr

@@ -3,13 +3,16 @@
 from functools import partial
 from math import prod
 
+import ml_dtypes
 import numpy as np
 from onnx import helper, numpy_helper, shape_inference
 
 from tilec.readers.onnx.demo import demo_model
 
 _LAYERS_PER_MODEL = 14
-_MOST_MACS = {np.int8: 700_000, np.float32: 250_000, np.float16: 25_000}  # Each takes some 60,000 cycles.
+# Each takes some 60,000 cycles.
+_MOST_MACS = {np.int8: 700_000, np.int16: 400_000, np.float32: 250_000, np.float16: 400_000}
+_HALF_AS_WIDE = {np.int8: (ml_dtypes.int4, 8), np.int16: (np.int8, 128)}
 
 
 class Layers:
@@ -23,7 +26,7 @@ class Layers:
         results = [getattr(self, kind)(number) for number in range(_LAYERS_PER_MODEL)]
         graph = helper.make_graph(self._nodes, kind, self._inputs, [], self._constants)
         graph.output.extend(helper.make_empty_tensor_value_info(name) for name in results)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
         return shape_inference.infer_shapes(model)
 
     def _pick(self, *choices):
@@ -92,8 +95,22 @@ class Layers:
         second = self._node("Transpose", make(columns, depth)) if self._pick(1, 1, 0) else make(depth, columns)
         return self._real("MatMul", self._input(rows, depth), second)
 
+    def few_rows(self, _):
+        depth, columns = self._pick(16, 64, 256), self._pick(32, 64, 192)
+        return self._real("MatMul", self._input(self._pick(1, 2), depth), self._weights(depth, columns))
+
+    def narrow_weights(self, _):
+        """Of half the bits of the data."""
+        depth, filters, window = self._pick(16, 32, 64), self._pick(16, 32), self._window((1, 3))
+        shape, (kind, limit) = (filters, depth, *window["kernel_shape"]), _HALF_AS_WIDE[self._dtype]
+        x = self._image(depth, prod(shape) / prod(window["strides"]), shape[-1])
+        weights = self._constant(self._random.integers(-limit, limit, shape), kind)
+        scale, zero = self._constant(0.03, np.float32), self._constant(0, self._dtype)
+        real = self._node("DequantizeLinear", x, scale, zero), self._node("DequantizeLinear", weights, scale)
+        return self._node("QuantizeLinear", self._node("Conv", *real, **window), self._constant(0.9, np.float32), zero)
+
     def byte_weights(self, _):
-        depth, columns, rows = self._pick(16, 64, 128), self._pick(16, 64), self._pick(1, 8, 25)
+        depth, columns, rows = self._pick(16, 64, 128, 256), self._pick(16, 64, 192), self._pick(1, 1, 8, 25)
         levels = self._constant(self._random.integers(-127, 128, (columns, depth)), np.int8)
         weights = self._node("DequantizeLinear", levels, self._constant(0.01, np.float32))
         return self._node("Gemm", self._input(rows, depth), weights, transB=1)
@@ -126,7 +143,7 @@ class Layers:
             case 1 | 2 as which:
                 kind, gates = (("LSTM", 4), ("GRU", 3))[which - 1]
                 weights = self._weights(1, gates * width, 16), self._weights(1, gates * width, width)
-                return self._node(kind, self._input(5, 1, 16), *weights, hidden_size=width)
+                return self._node(kind, self._input(12, self._pick(1, 1, 2), 16), *weights, hidden_size=width)
             case 3 | 4 as which:
                 x, scales = self._input(1, rows, 6, 8), self._constant([1, 1, 2, 2], np.float32)
                 return self._node("Resize", x, "", scales, mode=("nearest", "linear")[which - 3])
@@ -179,13 +196,18 @@ WORKLOADS = {
     **_demo("autoencoder", "64k"),
     **_layers("conv", np.int8, "64k", "6k"),
     **_layers("conv", np.float32, "64k", "12k"),
-    **_layers("conv", np.float16, "32k"),
+    **_layers("conv", np.float16, "64k", "16k"),
     **_layers("depthwise", np.int8, "64k", "4k"),
     **_layers("depthwise", np.float32, "64k", "8k"),
     **_layers("matmul", np.int8, "64k", "4k"),
     **_layers("matmul", np.float32, "64k", "8k"),
     **_layers("matmul", np.float16, "32k"),
-    **_layers("byte_weights", np.float32, "32k"),
+    **_layers("few_rows", np.int8, "64k"),
+    **_layers("few_rows", np.float32, "64k"),
+    **_layers("narrow_weights", np.int8, "64k"),
+    **_layers("narrow_weights", np.int16, "64k"),
+    **_layers("byte_weights", np.float32, "64k", "16k"),
+    **_layers("depthwise", np.float16, "64k"),
     **_layers("reduction", np.int8, "64k", "4k"),
     **_layers("reduction", np.float32, "64k", "4k"),
     **_layers("reduction", np.float16, "32k"),

@@ -1,9 +1,9 @@
-/* Prints a checksum for each function of tc_xpulp.h and tc_products.h that has both an Xpulp form and a plain one. */
+/* Prints a checksum for each function of the kernels' headers that has both an Xpulp form and a plain one. */
 #include <stdio.h>
 
-#include "tc_products.h"
+#include "tc_parts.h"
 
-enum { TRIALS = 60, BYTES = 1024 };
+enum { TRIALS = 24, BYTES = 2048 };
 
 static uint32_t state, checksum;
 static uint8_t source[BYTES] __attribute__((aligned(4))), target[BYTES] __attribute__((aligned(4)));
@@ -58,17 +58,15 @@ static void multiply(product_t *product, int lanes, int packed) {
     product(table, segments, words, source + 512, 4 * segments * words, columns, totals);
     for (int32_t place = 0; place < lanes * columns; place++) note(totals[place]);
 }
-#define PRODUCTS(signs)                                         \
-    CHECK("packed " #signs, multiply(tc_packed_##signs, 4, 1)); \
-    CHECK("block " #signs, multiply(tc_block_##signs, 4, 0));   \
-    CHECK("vector " #signs, multiply(tc_vector_##signs, 1, 0))
+#define PRODUCT(shape, lanes, packed, kind) CHECK(#shape " " #kind, multiply(tc_##shape##_##kind, lanes, packed));
+#define PRODUCTS(kind) TC_SHAPES(PRODUCT, kind)
 
 static float random_float(void) { return between(-4000, 4000) / 12.0f; }
 
 typedef void float_product_t(TC_PRODUCT_PARAMETERS(float));
 
 static void multiply_floats(float_product_t *product, int lanes, int packed, int weight_bytes) {
-    const int32_t segments = between(1, 3), words = between(1, 5), columns = packed ? 4 * between(1, 2) : between(1, 8);
+    const int32_t segments = between(1, 3), words = between(1, 10), columns = packed ? 4 * between(1, 2) : between(1, 8);
     uint8_t *table[4 * 3 + 2];
     float totals[4 * 8];
     for (int place = 0; place < (weight_bytes == 4 ? BYTES : 512) / 4; place++) ((float *)source)[place] = random_float();
@@ -76,9 +74,26 @@ static void multiply_floats(float_product_t *product, int lanes, int packed, int
     product(table, segments, words, source + 512, weight_bytes * segments * words, columns, totals);
     for (int32_t place = 0; place < lanes * columns; place++) note(tc_bits32(totals[place]));
 }
-#define FLOAT_PRODUCTS(type, bytes)                                        \
-    CHECK("block " #type, multiply_floats(tc_block_##type, 4, 0, bytes)); \
-    CHECK("vector " #type, multiply_floats(tc_vector_##type, 1, 0, bytes))
+#define FLOAT_PRODUCT(shape, lanes, packed, kind, bytes) \
+    CHECK(#shape " " #kind, multiply_floats(tc_##shape##_##kind, lanes, packed, bytes));
+#define FLOAT_PRODUCTS(kind, bytes) TC_SHAPES(FLOAT_PRODUCT, kind, bytes)
+
+/* Its sums are long enough to be taken in parts. */
+static void multiply_halves(float_product_t *product, int lanes, int packed, uint16_t (*narrowed)(float)) {
+    const int32_t segments = between(1, 2), items = 2 * between(1, 40) - (segments == 1 && !packed);
+    const int32_t columns = packed ? 4 : between(1, 4);
+    uint8_t *table[4 * 2 + 2];
+    float totals[4 * 4];
+    for (int place = 0; place < BYTES / 2; place++) ((uint16_t *)source)[place] = narrowed(random_float() / 100);
+    for (int piece = 0; piece < 4 * 2 + 2; piece++) table[piece] = source + 4 * between(0, 80);
+    product(table, segments, items, source + 512, 2 * segments * items, columns, totals);
+    for (int32_t place = 0; place < lanes * columns; place++) note(tc_bits32(totals[place]));
+}
+#define HALF_PRODUCT(shape, lanes, packed, kind) \
+    CHECK(#shape " " #kind, multiply_halves(tc_##shape##_##kind, lanes, packed, tc_to_##kind));
+
+/* Around each type's limits: subnormal, the largest, infinite. */
+static float edge_float(void) { return tc_float32((random_word() & 0x807FF000) | between(100, 145) << 23); }
 #define FLOAT_VALUE(call) \
     CHECK(#call, const float x = random_float(); TC_UNUSED const float y = random_float(); note(tc_bits32(call)))
 
@@ -86,6 +101,8 @@ int main(void) {
     VALUE(tc_multiply(a, b));
     VALUE(tc_p_min(a, b));
     VALUE(tc_p_max(a, b));
+    VALUE(tc_add4(a, b));
+    VALUE(tc_add2(a, b));
     VALUE(tc_max4_s(a, b));
     VALUE(tc_max4_u(a, b));
     VALUE(tc_dot4_ss(a, b));
@@ -120,7 +137,14 @@ int main(void) {
     PRODUCTS(us);
     PRODUCTS(su);
     PRODUCTS(uu);
-    CHECK("packed f32", multiply_floats(tc_packed_f32, 4, 1, 4));
+    PRODUCTS(s16);
+    PRODUCTS(u16);
+    TC_SHAPES(HALF_PRODUCT, f16)
+    TC_SHAPES(HALF_PRODUCT, bf16)
+    VALUE(tc_to_f16(edge_float()));
+    VALUE(tc_to_bf16(edge_float()));
+    VALUE(tc_bits32(tc_from_f16(tc_to_f16(edge_float()))));
+    VALUE(tc_result_bits(edge_float()));
     FLOAT_PRODUCTS(f32, 4);
     FLOAT_PRODUCTS(i8, 1);
     FLOAT_PRODUCTS(u8, 1);

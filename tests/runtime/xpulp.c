@@ -7,13 +7,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tc_scalar.h"
+#undef TC_XPULP /* Its own 16-bit floats are those in plain C. */
+#include "tc_halves.h"
 
 enum { ILLEGAL_INSTRUCTION = 2, ANY = -1, MARKS = 256 };
 
 typedef enum {
     DOT, ADD_DOT, MAX_BYTES, SHUFFLE, MAC, MIN, MAX, CLIP, CLIP_UNSIGNED, ADD_SHIFT, LOAD_STEP, LOAD_REGISTER_STEP,
     STORE_STEP, STORE_REGISTER_STEP, LOOP, LOAD, STORE, ADD_IMMEDIATE, FLOAT_MAC, TO_FLOAT, MARK,
+    ADD_LANES, FLOAT_LOAD, F16_MAC, BF16_MAC, FROM_F16, TO_F16, TO_BF16,
 } action_t;
 
 typedef struct {
@@ -30,6 +32,15 @@ static const form_t forms[] = {
     {"pv.dotsp.b", 0x57, 1, 0x4C, DOT, 1, 1, 1},
     {"pv.dotusp.b", 0x57, 1, 0x44, DOT, 1, 0, 1},
     {"pv.dotup.b", 0x57, 1, 0x40, DOT, 1, 0, 0},
+    {"pv.sdotsp.h", 0x57, 0, 0x5C, ADD_DOT, 2, 1, 1},
+    {"pv.sdotusp.h", 0x57, 0, 0x54, ADD_DOT, 2, 0, 1},
+    {"pv.add.b", 0x57, 1, 0x00, ADD_LANES, 1, 0, 0},
+    {"pv.add.h", 0x57, 0, 0x00, ADD_LANES, 2, 0, 0},
+    {"vfmac.h", 0x33, 2, 0x48, F16_MAC, 2, 1, 1},
+    {"vfmac.ah", 0x33, 1, 0x48, BF16_MAC, 2, 1, 1},
+    {"fcvt.s.h", 0x53, 0, 0x20, FROM_F16, 2, 1, 0},
+    {"fcvt.h.s", 0x53, 0, 0x22, TO_F16, 2, 1, 0},
+    {"fcvt.ah.s", 0x53, 5, 0x22, TO_BF16, 2, 1, 0},
     {"pv.max.b", 0x57, 1, 0x18, MAX_BYTES, 1, 1, 1},
     {"pv.maxu.b", 0x57, 1, 0x1C, MAX_BYTES, 1, 0, 0},
     {"pv.shuffle2.b", 0x57, 1, 0x64, SHUFFLE, 1, 0, 0},
@@ -60,9 +71,10 @@ static const form_t forms[] = {
     {"lw", 0x03, 2, ANY, LOAD, 4, 1, 0},
     {"sw", 0x23, 2, ANY, STORE, 4, 0, 0},
     {"addi", 0x13, 0, ANY, ADD_IMMEDIATE, 4, 1, 0},
-#ifdef __riscv_zfinx
     {"fmadd.s", 0x43, 7, ANY, FLOAT_MAC, 4, 1, 1},
     {"fcvt.s.w", 0x53, 7, 0x68, TO_FLOAT, 4, 1, 0},
+#ifdef __riscv_flen
+    {"flw", 0x07, 2, ANY, FLOAT_LOAD, 4, 1, 0},
 #endif
     /* Nothing on the chip: the word 0x6B + (n << 12) notes that place n was reached. */
     {"mark", 0x6B, ANY, ANY, MARK, 0, 0, 0},
@@ -74,7 +86,14 @@ static struct {
 } loops[2]; /* The inner one, then the outer one. */
 static uint8_t ran[FORMS], reached[MARKS];
 
-int32_t xpulp_registers[32];
+int32_t xpulp_registers[64]; /* The float registers are the second half, if there are any. */
+#ifdef __riscv_flen
+#define FLOAT_REGISTERS (xpulp_registers + 32)
+#define EACH_FLOAT(move) "  .irp n, 0, " OTHER_REGISTERS ", 31\n  " move " f\\n, 128 + 4 * \\n(x31)\n  .endr\n"
+#else
+#define FLOAT_REGISTERS xpulp_registers
+#define EACH_FLOAT(move)
+#endif
 uint32_t xpulp_stack[4096] __attribute__((aligned(16)));
 
 static void require(int holds, const char *fault, uint32_t pc) {
@@ -108,10 +127,17 @@ static int32_t clamped(int32_t value, int32_t low, int32_t high) {
 }
 
 static int32_t dot(const form_t *form, int32_t a, int32_t b) {
-    int32_t sum = 0;
-    for (int place = 0; place < 4; place++)
-        sum += byte_of(a, place, form->first_signed) * byte_of(b, place, form->second_signed);
+    uint32_t sum = 0;
+    for (int shift = 0; shift < 32; shift += 8 * form->bytes)
+        sum += extended(a >> shift, form->bytes, form->first_signed) * extended(b >> shift, form->bytes, form->second_signed);
     return sum;
+}
+
+static int32_t added_lanes(const form_t *form, int32_t a, int32_t b) {
+    uint32_t word = 0;
+    for (int shift = 0; shift < 32; shift += 8 * form->bytes)
+        word |= (uint32_t)extended((a >> shift) + (b >> shift), form->bytes, 0) << shift;
+    return word;
 }
 
 static int32_t greater_bytes(const form_t *form, int32_t a, int32_t b) {
@@ -163,7 +189,8 @@ static void execute(uint32_t pc) {
     const form_t *form = form_of(code, pc);
     const int rd = code >> 7 & 31, rs1 = code >> 15 & 31, rs2 = code >> 20 & 31;
     const int32_t immediate = (int32_t)code >> 20, store_immediate = (immediate & ~31) | rd;
-    int32_t *x = xpulp_registers;
+    int32_t *x = xpulp_registers, *f = FLOAT_REGISTERS;
+    const float sums = tc_float32(f[rd]), u = tc_float32(f[rs1]), v = tc_float32(f[rs2]);
     const int32_t old = x[rd], a = x[rs1], b = x[rs2];
     const int32_t clip = rs2 ? (1u << (rs2 - 1)) - 1 : 0;
     switch (form->action) {
@@ -192,13 +219,15 @@ static void execute(uint32_t pc) {
     case LOAD: x[rd] = load(a + immediate, form->bytes, form->first_signed); break;
     case STORE: store(a + store_immediate, form->bytes, b); break;
     case ADD_IMMEDIATE: x[rd] = a + immediate; break;
-#ifdef __riscv_zfinx
-    case FLOAT_MAC: x[rd] = tc_bits32(fmaf(tc_float32(a), tc_float32(b), tc_float32(x[code >> 27]))); break;
-    case TO_FLOAT: x[rd] = tc_bits32(a); break;
-#else
-    case FLOAT_MAC:
-    case TO_FLOAT: break;
-#endif
+    case ADD_LANES: x[rd] = added_lanes(form, a, b); break;
+    case FLOAT_LOAD: f[rd] = load(a + immediate, form->bytes, form->first_signed); break;
+    case FLOAT_MAC: f[rd] = tc_bits32(fmaf(u, v, tc_float32(f[code >> 27]))); break;
+    case TO_FLOAT: f[rd] = tc_bits32(a); break;
+    case F16_MAC: f[rd] = tc_bits32(tc_add_products_f16(sums, u, v)); break;
+    case BF16_MAC: f[rd] = tc_bits32(tc_add_products_bf16(sums, u, v)); break;
+    case FROM_F16: f[rd] = tc_bits32(tc_from_f16(f[rs1])); break;
+    case TO_F16: f[rd] = 0xFFFF0000 | tc_to_f16(u); break;
+    case TO_BF16: f[rd] = 0xFFFF0000 | tc_to_bf16(u); break;
     case MARK: reached[(code >> 12) % MARKS] = 1; break;
     }
     x[0] = 0;
@@ -221,7 +250,7 @@ uint32_t xpulp_interpret(uint32_t cause, uint32_t pc) {
     return pc;
 }
 
-/* The handler has its own stack, and leaves the float registers alone. */
+/* The handler has its own stack. */
 #define OTHER_REGISTERS \
     "1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30"
 void xpulp_trap(void);
@@ -235,6 +264,7 @@ __asm__(".pushsection .text.xpulp_trap, \"ax\"\n"
         "  .irp n, " OTHER_REGISTERS "\n"
         "  sw x\\n, 4 * \\n(x31)\n"
         "  .endr\n"
+        EACH_FLOAT("fsw")
         "  csrr a0, mscratch\n"
         "  sw a0, 4 * 31(x31)\n"
         "  la sp, xpulp_stack + 4 * 4096\n"
@@ -243,6 +273,7 @@ __asm__(".pushsection .text.xpulp_trap, \"ax\"\n"
         "  call xpulp_interpret\n"
         "  csrw mepc, a0\n"
         "  la x31, xpulp_registers\n"
+        EACH_FLOAT("flw")
         "  .irp n, " OTHER_REGISTERS ", 31\n"
         "  lw x\\n, 4 * \\n(x31)\n"
         "  .endr\n"
