@@ -30,7 +30,9 @@ def main():
     parser.add_argument("--accelerator", choices=SIMULATOR_VARIABLES, metavar="TARGET")
     parser.add_argument("--platform", default="host", help="with --accelerator")
     arguments, failed = parser.parse_args(), 0
-    check = check_calibrated_seed if arguments.calibrated else check_streaming_seed if arguments.streaming else check_seed
+    check = (
+        check_calibrated_seed if arguments.calibrated else check_streaming_seed if arguments.streaming else check_seed
+    )
     if arguments.accelerator:
         check = partial(check_networks, target=arguments.accelerator, platform=arguments.platform)
     with tempfile.TemporaryDirectory() as folder:

@@ -85,7 +85,12 @@ class Networks(Generator):
         for _ in range(self.pick(1, 1, 2, 3)):
             y = self.convolution(x)
             x = self.added(x, y) if y.shape == x.shape and self.random.random() < 0.6 else y
-        order = [0, *range(2, len(x.shape)), 1]
+        if self.random.random() < 0.15:  # Each part is written into its share of the channels.
+            shape = (x.shape[0], self.channels(), *x.shape[2:])
+            y = self.layer("Conv", x, self.weights(shape[1], x.shape[1], *[1] * len(shape[2:])), shape)
+            x = self.node("Concat", [y, x], (shape[0], shape[1] + x.shape[1], *shape[2:]), axis=1)
+        spatial = list(range(2, len(x.shape)))
+        order = self.pick(*[[0, *spatial, 1]] * 3, [0, *spatial[::-1], 1], [0, 1, *spatial])
         return self.node("Transpose", [x], [x.shape[axis] for axis in order], perm=order)
 
     def model(self, networks):

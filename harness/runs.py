@@ -72,7 +72,7 @@ def check_plan_as_c(plan, expected, folder, atol=0, platform="host", *options):
 
 def check_stream_as_c(plan, inputs, expected, folder, atol=0):
     """The firmware keeps its state from one sample to the next, and starts again after a reset."""
-    plan.emit(folder)
+    plan.emit(folder, force=True)
     names, steps = [name for name in plan.graph.inputs if name in inputs], len(next(iter(inputs.values())))
     assert names == list(plan.graph.inputs)[: len(names)]
     program = (Path(__file__).parent / "stream.c").read_text()

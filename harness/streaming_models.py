@@ -72,7 +72,9 @@ class Streaming(Generator):
         options = {"linear_before_reset": self.pick(0, 1)} if kind == "GRU" else {}
         state = self._state((ways, shape[1], hidden)) if self.pick(0, 1) else None
         operands += ["", state] if state else []
-        y = self.node(kind, operands, (shape[0], ways, shape[1], hidden), hidden_size=hidden, direction=direction, **options)
+        y = self.node(
+            kind, operands, (shape[0], ways, shape[1], hidden), hidden_size=hidden, direction=direction, **options
+        )
         if state:
             self.nodes[-1].output.append(f"next_{state.name}")
             self.carries[Value(f"next_{state.name}", state.shape, np.float32)] = state.name
@@ -91,7 +93,8 @@ class Streaming(Generator):
         if self.pick(0, 1, 1):
             place = np.array([[self.between(-rows, rows - 1)]])
             if self.pick(0, 1):
-                self.inputs[name := f"input{len(self.inputs)}"], place = place, name
+                self.inputs[name := f"input{len(self.inputs)}"] = place
+                place = name
             updated = self.node("ScatterND", [state, place, row], state.shape)
         else:
             older = self.node("Slice", [state, np.array([1]), np.array([rows])], (rows - 1, *x.shape))
@@ -128,7 +131,9 @@ def check_streaming_seed(seed, folder=None):
     model = generator.model(_KINDS, generator.between(2, 5))
     carries, twin = {value.name: state for value, state in generator.carries.items()}, _without_halves(model)
     steps = {
-        name: np.stack([first if first.dtype == np.int64 else generator.data(first.shape, first.dtype.type) for _ in range(_STEPS)])
+        name: np.stack(
+            [first if first.dtype == np.int64 else generator.data(first.shape, first.dtype.type) for _ in range(_STEPS)]
+        )
         for name, first in generator.fed.items()
     }
     feeds, results = dict(generator.inputs), []

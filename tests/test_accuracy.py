@@ -237,7 +237,7 @@ def test_a_dump_has_fused_results_a_loops_and_one_whose_bias_its_reader_adds():
         }>
     }"""
     proto = model(text, w1=(8, 3, 3, 3), w2=(8, 3, 3, 3), w3=(8, 8, 1, 1), bias=(8,), three=np.array(3))
-    plan = tilec.plan(proto, l1="1k")
+    plan = tilec.plan(proto, l1="1k", objective="traffic")
     tensors = plan.tensors({"x": X[:1]})
     assert any(len(stage.layers) > 1 for stage in plan.stages) and set(tensors) == {"x", "a", "c", "y", "z"}
     for name, wanted in oracle(proto, list(tensors), X[:1]).items():

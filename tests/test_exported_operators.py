@@ -109,7 +109,8 @@ def test_dynamically_quantised_operators_multiply_bytes():
     )
     check(model, inputs)
     nodes = [inner for node in graph_of(model).nodes for inner in getattr(node, "body", [node])]
-    products = [node.term for node in nodes if getattr(node, "term", None) is not None and node.term.op == "mul"]
+    sums = [node.term for node in nodes if getattr(node, "term", None) is not None and node.reducer == "add"]
+    products = [term for term in sums if term.op == "mul"]
     assert len(products) == 10 and {term.dtype.name for term in products} == {"int32"}
 
 

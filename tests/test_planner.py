@@ -255,7 +255,7 @@ def test_pins_are_obeyed_and_the_solver_picks_the_rest():
 
 
 def test_a_solver_short_of_time_gives_a_valid_plan_and_its_gap():
-    hurried, patient = (tilec.plan("demo:vww-int8", l1="16k", effort=effort).summary() for effort in (1e-6, 1))
+    hurried, patient = (tilec.plan("demo:vww-int8", l1="8k", effort=effort).summary() for effort in (1e-6, 1))
     assert hurried["solver_status"] == "feasible"
     assert hurried["cycles"] * (1 - hurried["solver_gap"]) <= patient["cycles"] + 100 <= hurried["cycles"] + 100
 

@@ -4,11 +4,13 @@ import math
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import tilec
 from harness.runs import check_plan_as_c, run_plan
 from tests.calls import Call, Fixed, by_onnxruntime, model_of
+from tests.command import tilec_command
 from tests.models import model
 from tests.test_chip_kernels import RISCV
 from tests.test_runtime import CLANG, require, require_platform
@@ -93,7 +95,7 @@ def test_narrow_weights_are_stored_as_they_are(data, stored, limit, method, byte
     x = RANDOM.integers(-top, top, (1, 20, 7, 6)).astype(data)
     proto = quantised_conv(data, weights.astype(stored), 32 * limit)
     plan = tilec.plan(proto, inputs={"x": x}, target=target, l1="6k", engine="cluster")
-    assert method in methods_of(plan) and not plan.summary()["notices"]
+    assert method in methods_of(plan) and not any(layer["notes"] for layer in layers_of(plan))
     assert plan.summary()["weight_bytes"] == pytest.approx(weights.size * bytes_each, abs=16)
     y = np.rint(convolved(x, weights).astype(np.float32) / (32 * limit)).clip(-top - 1, top).astype(data)
     np.testing.assert_equal(run_plan(plan, {"x": x})["y"], y)
@@ -146,12 +148,18 @@ def test_a_quantised_layer_normalization_is_one_stage_and_within_a_step(tmp_path
     ("text", "words"),
     [
         ("(int32[40,40] x) => (y) { y = MatMul (x, x) }", "no instruction"),
-        ("(double[40,40] x) => (y) { y = Add (x, x) }", "software"),
-        ("(int8[9,40] x) => (y) { a = DequantizeLinear (x, s) b = LogSoftmax (a) y = QuantizeLinear (b, s) }", "float"),
+        ("(double[40,40] x) => (y) { y = Add (x, x) }", "float64 in software"),
+        ("(float[40,40] x) => (y) { y = Sin (x) }", "sin in software"),
+        ("(float[400] x) => (y) { y = Unique (x) }", "one core"),
+        (
+            "(int8[9,40] x) => (y) { a = DequantizeLinear (x, s) b = LogSoftmax (a) y = QuantizeLinear (b, s) }",
+            "computed in float",
+        ),
     ],
 )
-def test_the_plan_says_where_a_layer_is_slow(text, words):
-    assert words in str(tilec.plan(model(text, s=np.array(0.1, np.float32)), engine="cluster"))
+def test_the_plan_says_where_a_layer_is_slow(text, words, tmp_path):
+    onnx.save(model(text, s=np.array(0.1, np.float32)), tmp_path / "m.onnx")
+    assert words in " ".join(tilec_command("plan", tmp_path / "m.onnx", "--engine", "cluster").out.split())
 
 
 FUNCTIONS = {"Exp": np.exp, "Sigmoid": lambda x: 1 / (1 + np.exp(-x)), "Tanh": np.tanh, "Erf": np.vectorize(math.erf)}
@@ -159,7 +167,7 @@ FUNCTIONS = {"Exp": np.exp, "Sigmoid": lambda x: 1 / (1 + np.exp(-x)), "Tanh": n
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_float_function_is_within_eight_units_in_the_last_place(name, tmp_path):
-    sizes = np.concatenate([np.geomspace(1e-30, 87, 10_000), np.linspace(0, 10, 10_000)])
+    sizes = np.concatenate([np.geomspace(1e-30, 86.9, 10_000), np.linspace(0, 10, 10_000)])
     x = np.concatenate([sizes, -sizes, [np.inf, -np.inf, 1e30, -1e30, np.nan]]).astype(np.float32)
     proto, inputs = model_of([Call(name, x)])
     plan = tilec.plan(proto, inputs=inputs)

@@ -57,7 +57,7 @@ def with_kept_load(schedule, change):
 
 
 def test_the_validator_refuses_kept_weights_that_another_stage_of_the_loop_overwrites():
-    schedule = tilec.plan(lstm(), no_fuse=False).schedule
+    schedule = tilec.plan(lstm()).schedule
     (loop,) = (item for item in schedule.body if isinstance(item, Rerun))
     (kept,) = (x.near for x in loop.body[0].prologue if isinstance(x, Move) and x.trigger.first_step)
     validate(with_kept_load(schedule, lambda move: move))
@@ -117,6 +117,7 @@ def test_attention_never_stores_scores_that_would_spill(heads, tokens, tmp_path)
     assert any("matmul2rest" in ids for ids in stage_ids(plan))
 
 
-def test_scores_that_are_an_output_are_kept_whole(tmp_path):
-    text = "(float[300,4] q, float[4,300] k, float[300,4] v) => (p, y) { a = MatMul (q, k) p = Softmax (a) y = MatMul (p, v) }"
-    assert not checked(model(text), tmp_path, l2="600k").summary()["loops"]
+def test_scores_that_are_an_output_are_written_block_by_block(tmp_path):
+    text = """(float[300,4] q, float[4,300] k, float[300,4] v) => (p, y) {
+        a = MatMul (q, k) p = Softmax (a) y = MatMul (p, v) }"""
+    assert checked(model(text), tmp_path, l2="600k").summary()["l3_bytes"] == 0

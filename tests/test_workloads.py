@@ -25,7 +25,9 @@ def planned(case):
     return tilec.plan(case.model, inputs=case.inputs, engine="cluster", **case.flags)
 
 
-@pytest.mark.parametrize("case", parameters("workloads", lambda x: x not in LARGE or os.environ.get("TILEC_EVERY_BUILD")))
+@pytest.mark.parametrize(
+    "case", parameters("workloads", lambda x: x not in LARGE or os.environ.get("TILEC_EVERY_BUILD"))
+)
 def test_a_workload_passes_on_the_host_and_as_c(case, tmp_path):
     plan = planned(case)
     case.check(run_plan(plan, case.inputs))
@@ -39,9 +41,7 @@ def seeded_steps(case):
     """Floats are like the stored sample's, and an integer counts the steps, as a token's place does."""
     random, states = np.random.default_rng(0), {pair.split("=")[1] for pair in case.flags["carry"]}
     return {
-        name: np.stack(
-            [random.permuted(x) if x.dtype.kind == "f" else np.full_like(x, step) for step in range(STEPS)]
-        )
+        name: np.stack([random.permuted(x) if x.dtype.kind == "f" else np.full_like(x, step) for step in range(STEPS)])
         for name, x in case.inputs.items()
         if name not in states
     }

@@ -51,7 +51,7 @@ def _instruction(part: Expr) -> Expr | None:
         name = "tc_clip_signed" if clip[0] else "tc_clip_unsigned"
         return Expr("c", INT32, part.args[0].args[:1], f"{name}({{}}, {clip[1]})")
     if is_float_clamp(part):
-        return _clamp(*part.args[0].args, part.args[1])
+        return _clamp(part.args[0].args[0], part.args[0].args[1], part.args[1])
     if part.op in ("min", "max") and is_number(part.args[0]):
         return Expr("c", FLOAT32, part.args, f"tc_f{part.op}_of_number({{}}, {{}})")
     if part.op == "bitcast" and part.dtype == INT32 and part.args[0].op in ("fma", "sub"):
@@ -70,7 +70,9 @@ def _clamp(x: Expr, low: Expr, high: Expr) -> Expr:
     if (inside := min(-low.value, high.value)) < _WIDE_LIMIT:
         return Expr("c", FLOAT32, (x, low, high), "tc_fclamp({}, {}, {})")
     clamped = f"tc_fclamp({{0}}, {_number(low.value)}, {_number(high.value)})"
-    return Expr("c", FLOAT32, (x, x), f"(tc_is_within({{1}}, {np.float32(inside).view(UINT32):#x}) ? {{0}} : {clamped})")
+    return Expr(
+        "c", FLOAT32, (x, x), f"(tc_is_within({{1}}, {np.float32(inside).view(UINT32):#x}) ? {{0}} : {clamped})"
+    )
 
 
 def _number(value: float) -> str:

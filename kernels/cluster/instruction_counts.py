@@ -1,5 +1,6 @@
 """What an expression costs on a cluster core. Kernels unroll by it, and the planner predicts by it."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 from tilec.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT32, is_float, is_integer, is_storage_only, value_range
@@ -65,6 +66,15 @@ def divider_cycles(expr: Expr, inverted: tuple[Expr, ...] = ()) -> int:
     slow = [part for part in expr.walk() if part.op in ("div", "sqrt") and part.dtype == FLOAT32]
     uses = sum(part.op != "div" or part.args[1] not in inverted for part in slow)
     return uses * _FLOAT_CYCLES["div"]
+
+
+def in_software(expr: Expr) -> Iterator[str]:
+    """The types and functions in it that take a call to a library."""
+    for part in expr.walk():
+        if part.dtype == FLOAT64 and part.op not in (*_FREE, "input"):
+            yield FLOAT64.name
+        elif part.op in LIBM and part.op not in _FLOAT_CYCLES:
+            yield part.op
 
 
 def _cycles(part: Expr) -> int:

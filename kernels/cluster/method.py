@@ -15,7 +15,7 @@ from tilec.ir.memories import Memory
 from tilec.ir.schedule import Call
 from tilec.ir.target import Target
 from tilec.kernels.cluster.costs import fitted_cycles, iterations
-from tilec.kernels.cluster.instruction_counts import divider_cycles
+from tilec.kernels.cluster.instruction_counts import divider_cycles, in_software
 from tilec.kernels.cluster.work_split import fixed_divisors
 from tilec.kernels.cluster.writer import Writer
 from tilec.kernels.engines import ChipMethod
@@ -61,6 +61,12 @@ class NestMethod(ClusterMethod):
     def __init__(self, plain: Nest, target: Target) -> None:
         super().__init__(plain, target)
         self.nest = plain.spelled_out
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        exprs = [expr for expr in (self.nest.term, self.nest.result) if expr is not None]
+        slow = dict.fromkeys(name for expr in exprs for name in in_software(expr))
+        return (f"the cores compute {' and '.join(slow)} in software",) if slow and self.nest.loops else ()
 
     def kernel_cycles(self, extents: Extents) -> Array:
         """The cores share one float divider, which may set the pace."""

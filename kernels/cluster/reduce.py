@@ -37,8 +37,8 @@ class Reduce(NestMethod):
         terms, run = iterations(extents, reductions), run_lengths(nest, extents, reductions)[0]
         unrolling = reduction_unrolling(nest, lanes)
         fused = nest.term.op == "mul" and nest.reducer == "add"
-        term = value_cycles(nest, nest.term, reductions[-1:], fitted) - fused
-        term += is_float(nest.term.dtype) * cycles["float_pointer"] / unrolling
+        pointer = is_float(nest.term.dtype) * cycles["float_pointer"] / unrolling
+        term = value_cycles(nest, nest.term, reductions[-1:], fitted) - fused + pointer
         step = (lanes if byte_maximum(nest) is None else 1) * term + cycles["step"] / unrolling
         step = step - (lanes - 1) * _shared_loads(nest)
         block = terms * step + terms / run * lanes * cycles["run"]

@@ -28,6 +28,10 @@ class PlainLoops(ClusterMethod):
         super().__init__(plain, target)
         self._routine = plain
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        return () if self._routine.loops else ("runs on one core, as each step needs the one before",)
+
     def kernel_cycles(self, extents: Extents) -> Array:
         """Only a rough estimate, as how often the body's loops run depends on the data."""
         layer, cores, cycles = self._routine, self.cluster.cores, self.fitted[self.name]

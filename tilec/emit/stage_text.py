@@ -35,7 +35,7 @@ class StagePrinter:
 
     def sequence(self, items: Sequence[Stage | Rerun], depth: int = 0) -> list[str]:
         """The lines that call each stage in turn. The stages' own lines are added to `stages`."""
-        lines = []
+        lines: list[str] = []
         for item in items:
             if isinstance(item, Stage):
                 text, is_after_stage = self._stage(item), bool(lines) and lines[-1].startswith("RUN_STAGE")

@@ -188,7 +188,7 @@ def is_whole(x: Typed) -> bool:
     if not x.is_constant:
         return False
     value = x.value
-    return bool((value == np.rint(value)).all() and (abs(value) < 2**62).all())
+    return bool((value == np.rint(value)).all()) and float(abs(value).max(initial=0)) < 2**62
 
 
 def as_integer(x: T) -> T:

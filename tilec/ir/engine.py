@@ -50,6 +50,11 @@ class Method(ABC):
         """What is called for each tile."""
         return (self,)
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """What makes it far slower than a user would expect."""
+        return ()
+
     def memories_of(self, operand: Operand) -> frozenset[Memory]:
         return frozenset({Memory.WEIGHT_MEMORY}) if operand.buffer in self.in_weight_memory else self.reaches
 

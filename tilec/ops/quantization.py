@@ -1,5 +1,6 @@
 """QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
+from functools import reduce as fold
 from math import inf
 
 import numpy as np
@@ -120,12 +121,18 @@ def dequantize_linear(
     return ((x.cast(FLOAT32) - zero.cast(FLOAT32)) * factor.cast(FLOAT32)).cast(dtype)
 
 
+def _ends_of_range(x: Tensor) -> list[Tensor]:
+    """How far it reaches below and above 0. One pass finds both, in quarters, so that eight cores share it."""
+    parts = x.transpose(x.order).reshape((4 if x.size and x.size % 4 == 0 else 1, -1, 1))
+    ends = maximum(reduce(parts * constant([-1, 1], x.dtype), "max", [1], keepdims=False), 0).stored()
+    return [fold(maximum, (ends.select(0, part).select(0, end) for part in range(ends.shape[0]))) for end in range(2)]
+
+
 @op("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     x = as_real(x.shared())
-    mirrored = x.unsqueeze(x.rank) * constant([-1, 1], x.dtype)  # So that one pass finds both ends of the range.
-    ends = maximum(reduce(mirrored, "max", range(x.rank), keepdims=False), 0).stored()
-    below, width = ends.select(0, 0), ends.select(0, 0) + ends.select(0, 1)
+    below, above = _ends_of_range(x)
+    width = below + above
     scale = where(equal(width, 0), 1, width / 255).stored()
     zero_point = quantize_linear(below, scale).stored()
     return quantize_linear(x, scale, zero_point), scale, zero_point

@@ -8,14 +8,13 @@ over get a copy of the layers, whose ids end in `rest`.
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from math import prod
+from itertools import accumulate, pairwise
 from operator import mul
 
 import networkx as nx
 
 from tilec.ir.graph import Graph, Nest, Node, Operand, Repeat, dependencies, read_buffers, written_buffers
-from tilec.ir.view import Buffer, Counter, Shape
+from tilec.ir.view import Buffer, Counter
 from tilec.plans.rows import renumbered
 
 _BLOCK_BYTES, _FEWEST_ROWS = 128 * 1024, 4
@@ -46,7 +45,7 @@ def _blocked(graph: Graph, scores: Operand, block_bytes: int, pinned: Collection
     if len(nests) < len(members) or scores.buffer not in private or private & outside or not all(found):
         return None
     passes = sorted({rows, *(count for loops in found for count in loops.values())})
-    if any(outer % inner for inner, outer in zip(passes, passes[1:])):
+    if any(outer % inner for inner, outer in pairwise(passes)):
         return None
     size = max(_FEWEST_ROWS, 1 << (block_bytes * rows // scores.buffer.nbytes // 2).bit_length())
     loop = _loop(list(zip(nests, found)), private, passes, min(size, passes[1]))
@@ -93,9 +92,11 @@ class _Block:
     buffers: dict[Buffer, Buffer]  # In place of the private ones.
 
 
-def _loop(nests: Sequence[tuple[Nest, _RowLoops]], private: Collection[Buffer], passes: Shape, size: int) -> list[Node]:
+def _loop(
+    nests: Sequence[tuple[Nest, _RowLoops]], private: Collection[Buffer], passes: Sequence[int], size: int
+) -> list[Node]:
     """`passes` are the rows in one step of each outer axis, and in all."""
-    heads = {Counter(outer // inner): inner for inner, outer in zip(passes[1:], passes[2:])}
+    heads = {Counter(outer // inner): inner for inner, outer in pairwise(passes[1:])}
 
     def layers(first: int, size: int, counters: dict[Counter, int], suffix: str) -> Iterator[Nest]:
         block = _Block(first, size, counters, {x: replace(x, size=x.size // passes[-1] * size) for x in private})

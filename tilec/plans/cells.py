@@ -14,10 +14,11 @@ from tilec.ir.view import Buffer
 from tilec.kernels.endings import with_used_inputs
 
 _MOST_OPERANDS, _MOST_PARTS, _FARTHEST_MOVE = 20, 400, 8
+_SHORT_COPY = 512  # Starting its stage takes longer than its work.
 
 
 def with_cells(graph: Graph, pinned: Collection[str]) -> Graph:
-    """Those in a loop are joined, and elsewhere those of one node, or of single numbers."""
+    """Those in a loop are joined, and elsewhere those of one node, of single numbers, or short copies."""
     readers = Counter(buffer for layer in layers(graph.nodes) for buffer in set(read_buffers(layer)))
     readers.update([*graph.output_buffers, *_conditions(graph.nodes)])
 
@@ -27,7 +28,9 @@ def with_cells(graph: Graph, pinned: Collection[str]) -> Graph:
             if isinstance(node, Repeat):
                 node = replace(node, body=joined(node.body, in_loop or node.counter.limit > 1))
             elif isinstance(node, Nest) and done and isinstance(first := done[place := _partner(done, node)], Nest):
-                belong = in_loop or not node.loops or _is_same_node(first, node)
+                belong = (
+                    in_loop or not node.loops or _is_same_node(first, node) or all(map(_is_short_copy, (first, node)))
+                )
                 is_free = {first.source.layer_id, node.source.layer_id}.isdisjoint(pinned)
                 if belong and is_free and _may_join(first, node):
                     done[place] = _joined(first, node, readers)
@@ -54,6 +57,10 @@ def _conditions(nodes: Sequence[Node]) -> list[Buffer]:
 
 def _is_same_node(first: Nest, second: Nest) -> bool:
     return first.source.output_name == second.source.output_name and first.source.op_types == second.source.op_types
+
+
+def _is_short_copy(nest: Nest) -> bool:
+    return nest.outputs[0].view.size <= _SHORT_COPY and all(result.op == "input" for result in nest.results)
 
 
 def _may_join(first: Nest, second: Nest) -> bool:

@@ -117,7 +117,7 @@ def _layers(
             extents={loop.name: loop.extent for loop in layer.loops},
             tile={loop.name: span.max_extent for loop, span in zip(layer.loops, loops.box(member.box))},
             reductions=tuple(loop.name for loop in layer.loops if loop.reduces),
-            notes=source.notes + _placement_notes(option),
+            notes=source.notes + call.method.caveats + _placement_notes(option),
             engine=call.whole.engine,
             method=call.whole.name,
             declined=declined(call.whole, loops.extents(member), engines, planned.l1_bytes),

@@ -23,6 +23,7 @@ def graph(planned: Planned, stages: Sequence[StageFigures], loops: Sequence[Loop
         for reader, layer in enumerate(timeline.layers)
         for buffer in read_buffers(layer)
         for writer in timeline.writers.get(buffer, ())
+        if writer != reader
     }
     shapes = [
         {

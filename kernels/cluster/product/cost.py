@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tilec.ir.dtypes import Array, is_float
+from tilec.ir.dtypes import HALVES, Array, is_float
 from tilec.ir.engine import Extents
 from tilec.ir.graph import Nest, padded_axes
 from tilec.kernels.cluster.costs import Fitted, busiest_share, iterations, splits_reduction, value_cycles
@@ -36,6 +36,7 @@ def product_cycles(nest: Nest, form: Product, extents: Extents, cores: int, fitt
     per_lane = value_cycles(nest, nest.result, form.rows, fitted) + 1 + 3 * split
     rolled = expression_cycles(nest.result) > MAX_UNROLLED_CYCLES
     column = lanes * (per_lane + rolled * cycles["rolled_column"]) + cycles["column"] + split * cycles["split_column"]
+    column = column + (nest.inputs[form.data].dtype in HALVES) * depth % 2 * lanes * cycles["last_item"]
     group = words * step + np.where(gathers, 1, pieces) * cycles[f"{kind}piece"]
     opening = cycles[f"{kind}group" if lanes == LANES else "vector_group"]
     parts = _parts(words, np.where(gathers, 1, pieces)) if form.in_parts else 1
