@@ -91,7 +91,9 @@ def test_a_carried_state_starts_from_the_given_one_or_zeros(first, tmp_path):
     np.testing.assert_equal(np.load(tmp_path / "y.npz")["after"], x.cumsum(0) + (0 if first is None else first))
 
 
-def test_a_reset_clears_a_carried_state(tmp_path):
-    plan = tilec.plan(onnx.parser.parse_model(RUNNING_SUM), carry="after=before")
-    x = np.arange(160, dtype=np.float32).reshape(4, 1, 40)
+@pytest.mark.parametrize(("l2", "home"), [("64k", Memory.L2), ("1k", Memory.L3)])
+def test_a_carried_state_is_zero_at_first_and_after_a_reset(l2, home, tmp_path):
+    plan = tilec.plan(onnx.parser.parse_model(RUNNING_SUM.replace("40", "400")), carry="after=before", l2=l2)
+    assert [plan.schedule.homes[state].memory for state in plan.graph.states] == [home]
+    x = np.arange(1600, dtype=np.float32).reshape(4, 1, 400)
     check_stream_as_c(plan, {"x": x}, {"after": x.cumsum(0)}, tmp_path)

@@ -127,7 +127,7 @@ def varied_layers():
             product("MatMulInteger", np.int8, (1, 32), (32, 7)),
             product("MatMulInteger", np.int8, (2, 32), (32, 8)),
             Call("MatMul", np.ones((4, 6), np.float16), Fixed(np.arange(48, dtype=np.float16).reshape(6, 8))),
-            Call("Exp", layers.values(np.float32, 9)),
+            Call("Sigmoid", layers.values(np.float32, 9)),
             Call("Gemm", layers.values(np.float32, 12, 8), Fixed(layers.values(np.float32, 12, 8)), transA=1),
             Call("MaxPool", layers.values(np.float32, 1, 3, 6, 6), kernel_shape=[2, 2]),
             Call("QuantizeLinear", layers.values(np.float32, 7, 9), *layers.quantization(np.int8, 0.0037)),

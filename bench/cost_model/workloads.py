@@ -85,6 +85,16 @@ class Layers:
         depth, filters = self._pick(1, 3, 4, 8, 13, 16, 32, 64), self._pick(2, 8, 10, 16, 32, 48)
         return self._convolution(self._window((1, 1, 3, 3, 3, 5)), 1, depth, filters)
 
+    def small_conv(self, _):
+        """Fetching its code is much of its time."""
+        side, depth, window = self._pick(4, 6, 8), self._pick(1, 8, 16), self._window((1, 3, 3))
+        x = self._node("Transpose", self._input(1, side, side, depth), perm=[0, 3, 1, 2])
+        y = self._real("Conv", x, self._weights(self._pick(8, 16), depth, *window["kernel_shape"]), **window)
+        return self._node("Transpose", y, perm=[0, 2, 3, 1])
+
+    def function(self, number):
+        return self._node(("Exp", "Sigmoid", "Tanh", "Gelu")[number % 4], self._input(self._pick(300, 2000, 6000)))
+
     def depthwise(self, _):
         return self._convolution(self._window((3, 3, 3, 5, 7)), self._pick(8, 16, 24, 64), 1, 1, slowness=4)
 
@@ -202,6 +212,8 @@ WORKLOADS = {
     **_layers("matmul", np.int8, "64k", "4k"),
     **_layers("matmul", np.float32, "64k", "8k"),
     **_layers("matmul", np.float16, "32k"),
+    **_layers("small_conv", np.int8, "64k", "32k"),
+    **_layers("function", np.float32, "64k"),
     **_layers("few_rows", np.int8, "64k"),
     **_layers("few_rows", np.float32, "64k"),
     **_layers("narrow_weights", np.int8, "64k"),

@@ -14,7 +14,7 @@ from tilec.ir.dtypes import Array, is_float
 from tilec.ir.engine import Extents
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Nest, is_plain, parallel_loops, reduction_loops, stays_inside
-from tilec.kernels.cluster.instruction_counts import divider_cycles, expression_cycles
+from tilec.kernels.cluster.instruction_counts import divider_cycles, expression_cycles, function_cycles
 from tilec.kernels.cluster.work_split import LONG_RUN, counted_loops, element_step, fixed_divisors
 
 _LOOKUP_INSTRUCTIONS = 2  # For its address.
@@ -48,7 +48,8 @@ def busiest_share(outer: Array, inner: Array, cores: int) -> tuple[Array, Array]
 
 
 class _Counts(NamedTuple):
-    instructions: int  # Without the loads that stay the same.
+    instructions: int  # Without the loads that stay the same, and without the functions.
+    functions: int
     checked_loads: int
     is_float: bool
 
@@ -62,15 +63,15 @@ def _counts(nest: Nest, expr: Expr, loops: tuple[int, ...]) -> _Counts:
     fixed = sum(is_plain(nest, operand) and operand.loops.isdisjoint(loops) for operand in operands)
     saved = (divider_cycles(expr) - divider_cycles(expr, fixed_divisors(nest))) // 2
     floats = any(is_float(part.dtype) for part in expr.walk())
-    return _Counts(expression_cycles(expr) + _LOOKUP_INSTRUCTIONS * unchecked - fixed - saved, checked, floats)
+    instructions = expression_cycles(expr) - function_cycles(expr) + _LOOKUP_INSTRUCTIONS * unchecked - fixed - saved
+    return _Counts(instructions, function_cycles(expr), checked, floats)
 
 
 def value_cycles(nest: Nest, expr: Expr, loops: Sequence[int], fitted: Fitted) -> float:
     """The cycles for `expr` and one more instruction, which stores or accumulates it."""
     counts, shared = _counts(nest, expr, tuple(loops)), fitted["shared"]
-    return (counts.instructions + 1) * shared[
-        "float" if counts.is_float else "integer"
-    ] + counts.checked_loads * shared["checked_load"]
+    plain = (counts.instructions + 1) * shared["float" if counts.is_float else "integer"]
+    return plain + counts.functions * shared["function"] + counts.checked_loads * shared["checked_load"]
 
 
 @lru_cache(maxsize=4096)

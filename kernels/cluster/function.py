@@ -56,6 +56,8 @@ def _instruction(part: Expr) -> Expr | None:
         return Expr("c", FLOAT32, part.args, f"tc_f{part.op}_of_number({{}}, {{}})")
     if part.op == "bitcast" and part.dtype == INT32 and part.args[0].op in ("fma", "sub"):
         return Expr("c", INT32, part.args, "tc_result_bits({})")
+    if part.op == "bitcast" and part.dtype == FLOAT32 and part.args[0].op == "sub":
+        return Expr("c", FLOAT32, part.args, "tc_result_float({})")
     if is_add_shift(part):
         return Expr("c", INT32, (*part.args[0].args, part.args[1]), "tc_add_shift({}, {}, {})")
     source = part.args[0] if part.op == "cast" else part

@@ -10,7 +10,8 @@ from tilec.ir.scalar_ops import LIBM
 
 _FREE = ("const", "total", "var", "index")
 _FLOAT_CYCLES = {"div": 14, "sqrt": 14, "min": 3, "max": 3, "where": 3, "rem": 100}
-_FLOAT_CYCLES |= {"exp": 22, "sigmoid": 36, "tanh": 35, "erf": 39}  # With their waits for the shared FPUs.
+_FUNCTION_CYCLES = {"exp": 22, "sigmoid": 36, "tanh": 35, "erf": 39}  # With their waits for the shared FPUs.
+_FLOAT_CYCLES |= _FUNCTION_CYCLES
 _INTEGER_CYCLES = {"where": 3, "abs": 3, "mulh": 5, "element": 5}
 ROUNDINGS = ("rint", "floor", "ceil", "trunc")
 
@@ -66,6 +67,11 @@ def divider_cycles(expr: Expr, inverted: tuple[Expr, ...] = ()) -> int:
     slow = [part for part in expr.walk() if part.op in ("div", "sqrt") and part.dtype == FLOAT32]
     uses = sum(part.op != "div" or part.args[1] not in inverted for part in slow)
     return uses * _FLOAT_CYCLES["div"]
+
+
+def function_cycles(expr: Expr) -> int:
+    """The part of its cycles that the functions of `maths` take."""
+    return sum(_FUNCTION_CYCLES.get(part.op, 0) for part in expr.walk() if part.dtype == FLOAT32)
 
 
 def in_software(expr: Expr) -> Iterator[str]:

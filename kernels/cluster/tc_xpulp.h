@@ -237,7 +237,7 @@ TC_INLINE float tc_fclamp(float a, float low, float high) {
     return tc_rarely(a != a) ? a : tc_fmin_of_number(high, tc_fmax_of_number(low, a));
 }
 
-/* The bits of a float that is also used as one. A compiler would move it back and forth, and each move takes the FPU. */
+/* Between a float and its bits, by one move. A compiler would make several, and each takes the FPU. */
 TC_INLINE int32_t tc_result_bits(float a) {
 #if defined(TC_FLOAT_REGISTER) && !defined(TC_ZFINX)
     int32_t bits;
@@ -246,6 +246,14 @@ TC_INLINE int32_t tc_result_bits(float a) {
 #else
     return tc_bits32(a);
 #endif
+}
+
+TC_INLINE float tc_result_float(int32_t bits) {
+    float a = tc_float32(bits);
+#if defined(TC_FLOAT_REGISTER) && !defined(TC_ZFINX)
+    __asm__("" : "+f"(a));
+#endif
+    return a;
 }
 
 /* Whether `a` is a number of at most that size. */

@@ -91,7 +91,8 @@ def project_files(schedule: Schedule, name: str, sample: Sample | None, l2_bytes
         "homes": schedule.homes,
         "inputs": flat_ports(list(graph.inputs.values())),
         "states": [_First(port.buffer, first.tobytes()) for port, first in graph.first_states.items()],
-        "has_variables": bool(graph.variables),
+        # A carried state in L2 starts as zeros by itself.
+        "starts_with_reset": bool(graph.variables) or any(schedule.homes[x].memory == Memory.L3 for x in graph.states),
         "outputs": [part for output, ports in graph.outputs.items() for part in _with_counts(output, ports)],
         "library": sample is None,
     }

@@ -56,7 +56,8 @@ class BlockedProduct(NestMethod):
 
     def start_cycles(self) -> float:
         instructions = expression_cycles(self.nest.result)
-        return self.cold_cycles(self._form.lanes if instructions <= MAX_UNROLLED_CYCLES else 1, instructions)
+        copies = self._form.lanes if instructions <= MAX_UNROLLED_CYCLES else 1
+        return self.cold_cycles(copies, instructions) + self._form.padded * self.fitted[self.name]["padded_cold"]
 
     def code(self, call: Call) -> Invocation[CFunction]:
         code = self.writer(call)
