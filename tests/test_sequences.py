@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import tilec
 from harness.runs import check_plan_as_c, run_plan
 from tests.calls import by_onnxruntime
+from tests.command import tilec_command
 from tests.models import model
 from tilec.ir.errors import ScheduleError
 from tilec.ir.schedule import Move, Rerun
@@ -45,6 +47,14 @@ def test_a_loop_fetches_its_weights_once_if_they_fit(l1, is_kept, tmp_path):
     assert (plan.summary()["dma_bytes"] < 2 * plan.summary()["weight_bytes"]) == is_kept
     (loop,) = (item for item in plan.schedule.body if isinstance(item, Rerun))
     assert len(loop.body) == 2  # The product, then the gates with the state's update.
+
+
+def test_a_layer_that_is_joined_to_another_can_still_be_pinned_and_swept(tmp_path):
+    onnx.save(lstm(), tmp_path / "m.onnx")
+    assert ["lstm6"] not in stage_ids(tilec.plan(lstm())) and ["lstm6"] in stage_ids(
+        tilec.plan(lstm(), tile="lstm6:d1=8")
+    )
+    assert "solver" in tilec_command("bench", tmp_path / "m.onnx", "--l1", "32k", "--layer", "lstm6").out
 
 
 def with_kept_load(schedule, change):

@@ -109,6 +109,11 @@ class Layers:
         depth, columns = self._pick(16, 64, 256), self._pick(32, 64, 192)
         return self._real("MatMul", self._input(self._pick(1, 2), depth), self._weights(depth, columns))
 
+    def wide_vector(self, _):
+        """Its weights arrive while it runs."""
+        depth, columns = self._pick(128, 256, 300), self._pick(192, 256, 400)
+        return self._real("MatMul", self._input(1, depth), self._weights(depth, columns))
+
     def narrow_weights(self, _):
         """Of half the bits of the data."""
         depth, filters, window = self._pick(16, 32, 64), self._pick(16, 32), self._window((1, 3))
@@ -215,6 +220,7 @@ WORKLOADS = {
     **_layers("small_conv", np.int8, "64k", "32k"),
     **_layers("function", np.float32, "64k"),
     **_layers("few_rows", np.int8, "64k"),
+    **_layers("wide_vector", np.int8, "112k", "64k"),
     **_layers("few_rows", np.float32, "64k"),
     **_layers("narrow_weights", np.int8, "64k"),
     **_layers("narrow_weights", np.int16, "64k"),

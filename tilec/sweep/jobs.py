@@ -109,10 +109,13 @@ def layer_jobs(subject: Subject, job: Job, layer: str) -> Iterator[Job]:
 
     free = plan(subject.model, inputs=subject.inputs, **pinned("solver").flags)
     ids = [figures.id for stage in free.stages for figures in stage.layers]
-    if layer not in ids:
-        raise TilecError(
-            f"--layer: there is no layer {layer!r}; use an id from the plan's table ({', '.join(ids[:12])})"
-        )
+    if layer not in ids:  # It may be joined to another, and then stands alone once a pin names it.
+        job = replace(job, flags=job.flags | {"engine": (*job.flags["engine"], f"{layer}=cluster")})
+        try:
+            free = plan(subject.model, inputs=subject.inputs, **pinned("solver").flags)
+        except TilecError:
+            advice = f"use an id from the plan's table ({', '.join(ids[:12])})"
+            raise TilecError(f"--layer: there is no layer {layer!r}; {advice}") from None
     yield pinned("solver")
     for sizes in runners_up(free.planned, free.request.settings, layer, _RUNNERS_UP):
         yield pinned("runner-up", pin_text(layer, sizes))
