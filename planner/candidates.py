@@ -8,7 +8,7 @@ For `b = conv2(a)` with `a` and `b` of 16k each, in 64k of L1:
 
 Each is listed again for less room, in case a skip connection passes by or the next layer prefetches its weights. Where
 L2 is short, each is listed again with the weights in L3, and in a loop with the weights kept in L1.
- Then come `conv1+conv2` and any longer groups that pay.
+Then come `conv1+conv2` and any longer groups that pay.
 """
 
 import math

@@ -110,11 +110,8 @@ class Layout:
             if number not in style.resident | style.direct and stream.buffer not in group.in_weight_memory:
                 early = option.prefetched and stream.buffer.is_constant and not staged
                 loop = self._timeline.loop_around(group.last)
-                life = (
-                    (self._stage_at[loop[0]], self._stage_at[loop[-1]])
-                    if number in style.kept
-                    else (stage - early, stage)
-                )
+                whole_loop = self._stage_at[loop[0]], self._stage_at[loop[-1]]
+                life = whole_loop if number in style.kept else (stage - early, stage)
                 add("l1", number, area(Memory.L1, loops.box(stream.box), itemsize, style.double), *life)
         for buffer, box in group.internal.items():
             double = style.double and buffer in group.handed_over

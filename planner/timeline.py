@@ -82,13 +82,9 @@ class Timeline:
         for position, layer in enumerate(self.layers):
             if not (self.follows_directly(position) and _operator(layer) == _operator(self.layers[first])):
                 first = position
-            if not isinstance(layer, Nest) or (
-                layer.term is not None and any(x.buffer.is_constant for x in layer.inputs)
-            ):
-                first = min(position + 1, len(self) - 1)
-            elif layer.term is None and any(
-                isinstance(x, Nest) and x.term is not None for x in self.layers[first:position]
-            ):
+            if not isinstance(layer, Nest) or (_reduces(layer) and any(x.buffer.is_constant for x in layer.inputs)):
+                first = min(position + 1, len(self) - 1)  # A routine or a product is no part of one.
+            elif not _reduces(layer) and any(map(_reduces, self.layers[first:position])):
                 statistics = {x.outputs[0].buffer for x in self.layers[first:position]}
                 if any(x.buffer in statistics and x.buffer.size < layer.outputs[0].view.size for x in layer.inputs):
                     found = {last: start for last, start in found.items() if start != first} | {position: first}
@@ -118,9 +114,8 @@ class Timeline:
             position = len(self.layers)
             if isinstance(node, Repeat):
                 self._block += 1
-                self._add(
-                    node.body, runs * node.counter.limit, certain and not (node.condition and node.position is None)
-                )
+                may_stop = node.condition is not None and node.position is None
+                self._add(node.body, runs * node.counter.limit, certain and not may_stop)
                 self._block += 1
                 self._regions.append((node, Lifetime(position, len(self.layers) - 1)))
                 continue
@@ -153,6 +148,10 @@ class Timeline:
             for buffer, positions in uses.items()
             if not buffer.is_constant
         }
+
+
+def _reduces(layer: Layer) -> bool:
+    return isinstance(layer, Nest) and layer.term is not None
 
 
 def _operator(layer: Layer) -> str | None:
