@@ -1,6 +1,6 @@
 """Cycles on GVSoC beside the peers'. Every run's outputs are checked.
 
-    python -m bench.firmware [--target siracusa|gap9] [--only mlperf|workloads|large]
+    python -m bench.firmware [--target siracusa|gap9] [--only mlperf|workloads|recurrent|large]
 
 It reads ../shared, needs GVSoC, and stores its figures for `bench.results`.
 """
@@ -33,6 +33,7 @@ PEERS = {
     },
 }
 LARGE = ("torch-mbv2-224-int8", "yolo-int8", "vit-block-int8")
+RECURRENT = ("torch-lstm-dynamo", "torch-gru-legacy")
 SIZES = ("weight_bytes", "l2_bytes", "l3_traffic_bytes")
 
 
@@ -85,6 +86,11 @@ def record_large(known):
     record_on("siracusa", "large", ["Cycles (the prediction's error)", *LARGE], [["`--requantize shift`", *cells]])
 
 
+def record_recurrent(known, target):
+    cells = [own_cycles(known[name], target, engine="cluster")[1] for name in RECURRENT]
+    record_on(target, "recurrent", ["Cycles (the prediction's error)", *RECURRENT], [[target, *cells]])
+
+
 def workload_row(case, target):
     plan = planned(case, target, engine="cluster", **case.flags)
     summary = plan.summary()
@@ -102,7 +108,9 @@ def record_workloads(target):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--target", choices=SIMULATORS, default="siracusa")
-    parser.add_argument("--only", choices=("mlperf", "workloads", "large"), help="one table; `large` is Siracusa's")
+    parser.add_argument(
+        "--only", choices=("mlperf", "workloads", "recurrent", "large"), help="one table; `large` is Siracusa's"
+    )
     arguments, known = parser.parse_args(), cases("pulp") | cases("models") | cases("workloads")
     if not known:
         parser.error("../shared/cases is absent")
@@ -111,6 +119,8 @@ def main():
         record_cycles(known, arguments.target)
     if arguments.only in (None, "workloads"):
         record_workloads(arguments.target)
+    if arguments.only in (None, "recurrent"):
+        record_recurrent(known, arguments.target)
     if arguments.only in (None, "large") and arguments.target == "siracusa":
         record_large(known)
 
