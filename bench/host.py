@@ -152,7 +152,7 @@ def single(case, plan, peaks, options):
     row += [f"{sum(macs.values()) / ours / 1e9:.1f}", f"{share:.0%}"]
     row += [f"{peak // 1024:,}", f"{(2 * weights + arenas) // 1024:,}"]
     print(f"{case.name}: {theirs / ours:.2f}", flush=True)
-    for stage, seconds in zip(plan.stages, plan.profile(inputs)) if options.layers else ():
+    for stage, seconds in zip(plan.stages, plan.executor.profile(inputs, copies=False)) if options.layers else ():
         print(f"    {'+'.join(layer.id for layer in stage.layers)}: {1e6 * seconds:.1f} us")
     return row, theirs / ours
 

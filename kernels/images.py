@@ -33,12 +33,12 @@ def write_constants(
         for number, pack in invocation.packers.items():
             view = call.layer.inputs[number].view
             whole = view.array(places[view.buffer])
-            for box in product(*map(_pieces, call.inputs[number].box)):
+            for box in product(*map(pieces, call.inputs[number].box)):
                 tile = whole[box]
                 tile[...] = np.ascontiguousarray(pack(tile.copy())).reshape(-1).view(whole.dtype).reshape(tile.shape)
 
 
-def _pieces(span: Span) -> list[slice]:
+def pieces(span: Span) -> list[slice]:
     starts = [factor * index for digit, factor in span.terms for index in range(digit.count)] or [0]
     ends = (((at + span.first) // span.divisor, (at + span.last) // span.divisor) for at in starts)
     return [slice(max(first, span.floor), min(last + 1, span.ceiling)) for first, last in ends]

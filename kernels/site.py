@@ -125,7 +125,7 @@ class Site:
 
     def area(self, tile: Tile | None) -> Expr:
         """A pointer to `call.partial` or `call.scratch`, whose layout is the kernel's own business."""
-        return pointer(Memory.L1, const(tile.offset if tile else 0))
+        return pointer(Memory.L1, tile.address(TILE) if tile else const(0))
 
     def can_pack(self, operand: int) -> bool:
         """Whether this factor of a reduction is a constant in disjoint tiles, each exactly what one call uses."""

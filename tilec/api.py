@@ -125,10 +125,15 @@ class Plan:
             return self.executor.outputs(inputs)
         return self.execute(inputs, threads).outputs
 
-    def execute(self, inputs: Mapping[str, Any] | None = None, threads: int = 1, *, strict: bool = False) -> Run:
-        """As `run`, with the counted traffic and the time. `strict` delays each copy until its wait, as a chip may."""
+    def execute(
+        self, inputs: Mapping[str, Any] | None = None, threads: int = 1, *, strict: bool = False, copies: bool = False
+    ) -> Run:
+        """As `run`, with the counted traffic and the time.
+
+        With `copies` it makes every transfer. `strict` also delays each until its wait, as a chip may.
+        """
         plan, named = self._prepared(inputs, threads)
-        return plan.executor.run(named, threads=threads, check=strict)
+        return plan.executor.run(named, threads=threads, check=strict, copies=copies)
 
     def run_batch(
         self, inputs: Mapping[str, Any], threads: int = 1, *, progress: BatchProgress | None = None

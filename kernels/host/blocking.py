@@ -1,17 +1,19 @@
 """How one call of a sum of products is cut into chunks that fit the stack, and panels that fit the registers.
 
 All of this reaches the kernel as arguments, or picks among a few shared helpers, so new tile sizes need no new kernel.
+The order in which floats are added follows from the group and the chunks of the reduction. Those depend on the tile's
+extents, and never on where it lies.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from math import gcd, prod
 
 import numpy as np
 
 from tilec.ir.dtypes import INT8, INT16, INT32, UINT8, Array
 from tilec.ir.expr import Expr
-from tilec.ir.graph import Nest, input_value
-from tilec.ir.schedule import Span
+from tilec.ir.graph import Nest, input_value, total
+from tilec.ir.schedule import Call, Span
 from tilec.kernels.contraction import Contraction
 from tilec.kernels.host.forms import Form
 from tilec.kernels.host.lanes import has_vector_form, is_dense, loop_to_share, with_numbers_as_parameters
@@ -23,7 +25,15 @@ MAX_ROWS, MAX_TAPS = 288, 256
 DATA_BYTES, WEIGHT_BYTES = 32 * 1024, 32 * 1024
 # A result is computed in registers where that repays a helper of its own: a short one, in a large layer.
 MAX_FUSED_PARTS, MIN_FUSED_OUTPUTS = 20, 2048
-_FEW_ROWS, _SHORT_RUN, _PANEL_CYCLES = 24, 64, 40
+_NARROW, _OFFSET = (INT8, UINT8, INT16), 128
+_FEW_ROWS, _SHORT_RUN, _PANEL_CYCLES, _LATENCY = 24, 64, 40, 4
+
+
+@dataclass(frozen=True)
+class Together(Call):
+    """A call for several samples, which its first loop counts. It adds in the same order as the call for one."""
+
+    alone: Call = field(kw_only=True)
 
 
 def factor_of(nest: Nest, operand: int) -> Expr:
@@ -42,24 +52,26 @@ def _granule(span: Span) -> int:
 class Blocking:
     """`sizes` are the chunks' extents per loop. `run` are the innermost reductions, as far as they are contiguous."""
 
-    def __init__(self, site: Site, nest: Nest, product: Contraction, form: Form) -> None:
-        self._site, self._nest, self._product, self._form = site, nest, product, form
+    def __init__(self, site: Site, nest: Nest, product: Contraction, form: Form, like: "Blocking | None") -> None:
+        """`like` is the blocking for one of the samples that run together."""
+        self._site, self._nest, self._product, self._form, self._like = site, nest, product, form, like
         self._data, self.extents = site.operands[product.data], [span.max_extent for span in site.call.ranges]
         factor, weight = factor_of(nest, product.data), factor_of(nest, product.weights)
-        self.dtype = factor.dtype
-        self._in_pairs = self.dtype == INT32 and all(
-            x.op == "cast" and x.args[0].op == "input" and stored_type(x) in (INT8, UINT8, INT16)
-            for x in (factor, weight)
-        )
-        if self._in_pairs and not product.depthwise:
+        self.dtype, self.is_packed = factor.dtype, packs(site, product)
+        self._per_lane = self._products_per_lane(factor, weight)
+        self.is_offset = self._per_lane == 4 and self._data.dtype == INT8
+        if self._per_lane == 4:
+            factor = (factor.args[0] ^ -_OFFSET).bitcast(UINT8) if self.is_offset else factor.args[0]
+        elif self._per_lane == 2 and not product.depthwise:
             factor = factor.args[0].cast(INT16)
         self.itemsize, self._converts = factor.dtype.itemsize, factor.op != "input"
         self.is_staged = self._converts or bool(site.padded_axes(product.data))
-        self.is_packed = packs(site, product)
-        self.weights_in_place = not self._in_pairs and columns_are_dense(site, product) and not self.is_packed
+        self.weights_in_place = self._per_lane == 1 and columns_are_dense(site, product) and not self.is_packed
         self.stages_groups = len(product.reductions) == 1 and is_dense(site, product.weights, product.reductions[0])
         self._weight = weight
         self.sizes = [1 if loop in product.batch else max(extent, 1) for loop, extent in enumerate(self.extents)]
+        if like:
+            self.sizes[product.column + 1 :] = like.sizes[product.column :]
         self.run: list[int] = []
         if product.depthwise:
             self.multiply = min(self._shapes(), key=self._cycles)
@@ -77,6 +89,29 @@ class Blocking:
         self.split = loop_to_share(self.extents[: product.column + 1], self.multiply.columns)
         if product.depthwise and product.rows and self.multiply.result is not None:
             self._join_pixels()
+
+    def _products_per_lane(self, factor: Expr, weight: Expr) -> int:
+        site, product, last = self._site, self._product, self._product.reductions[-1]
+        narrow = (x.op == "cast" and x.args[0].op == "input" and stored_type(x) in _NARROW for x in (factor, weight))
+        if self.dtype != INT32 or not all(narrow):
+            return 1
+        in_fours = is_dense(site, product.data, last) and _granule(site.call.ranges[last]) % 4 == 0
+        suitable = stored_type(weight) == INT8 and stored_type(factor) != INT16 and self.is_packed and not product.batch
+        return 4 if self._form.has_vnni and in_fours and suitable and not product.depthwise else 2
+
+    def offset_sums(self) -> Array:
+        """Signed data are made unsigned for VNNI. This is what that adds to each column's total."""
+        weights = self._site.operands[self._product.weights]
+        assert weights.buffer.data is not None
+        axes = tuple(n for n, access in enumerate(weights.accesses) if access.plain_loop != self._product.column)
+        return np.asarray(weights.view.array(weights.buffer.data).sum(axes, INT32) * _OFFSET, INT32)
+
+    @property
+    def result(self) -> Expr:
+        """With `offset_sums` as one more input."""
+        result, running = with_numbers_as_parameters(self._site, self._nest.result), total(self.dtype)
+        offsets = input_value(len(self._site.operands), INT32)
+        return result.substitute({running: running - offsets}) if self.is_offset else result
 
     def _is_one_line(self, operand: int, axis: int) -> bool:
         """Whether a panel is all of an operand's last axis, so that `axis` continues it."""
@@ -99,7 +134,7 @@ class Blocking:
     def skipped_axis(self) -> int | None:
         """The padded axis of the outermost reduction, as a 2-D conv has, if products with its padding are zeros."""
         product, values = self._product, self._site.operands[self._product.weights].buffer.data
-        if self._in_pairs or self._data.fill != 0 or values is None or len(product.reductions) < 2:
+        if self._per_lane > 1 or self._data.fill != 0 or values is None or len(product.reductions) < 2:
             return None
         for axis in self._site.padded_axes(product.data):
             (row, stride), *taps = sorted(self._data.accesses[axis].terms) or [(-1, 0)]
@@ -164,7 +199,7 @@ class Blocking:
         while staged_weights and self._size(reductions) * 2 * self._form.vector_bytes > WEIGHT_BYTES:
             self._halve(reductions)
         while self.is_staged and prod(self.box()) * self.itemsize > DATA_BYTES:
-            many = self._size(rows) > _FEW_ROWS or self._size(reductions) <= _SHORT_RUN
+            many = self._like or self._size(rows) > _FEW_ROWS or self._size(reductions) <= _SHORT_RUN
             self._halve(rows + reductions if many else reductions)
         while self._size(reductions[:-1] if self._continues(reductions[-1], 1) else reductions) > MAX_TAPS:
             self._halve(reductions)
@@ -178,6 +213,8 @@ class Blocking:
             return False
         if self.is_staged:
             return self.staged_step(loop) == length * self.itemsize
+        if length == 1:  # A copy may be contiguous on other axes too, where the tile at home is not.
+            return is_dense(self._site, self._product.data, loop)
         return self._site.step(self._product.data, loop).equals(length * self.itemsize)
 
     def _find_run(self) -> None:
@@ -191,26 +228,32 @@ class Blocking:
 
     # Panels.
 
+    def _groups(self) -> list[int]:
+        least = 1 if self._product.depthwise else self._per_lane
+        if self._like and self._per_lane == 1:
+            return [self._like.multiply.group]
+        if not self.run or self.weights_in_place:
+            return [least]
+        first, *rest = self.run if self.is_staged else self.run[-1:]
+        granule = gcd(_granule(self._site.call.ranges[first]), self.sizes[first]) * self._size(rest)
+        larger = (least << n for n in range(1, self._form.lanes(self.dtype).bit_length()))
+        return [least, *(group for group in larger if granule % group == 0)]
+
     def _shapes(self) -> list[Multiply]:
-        lanes, least = self._form.lanes(self.dtype), 2 if self._in_pairs and not self._product.depthwise else 1
-        groups = [least]
-        if self.run and not self.weights_in_place:
-            first = self.run[0]
-            granule = gcd(_granule(self._site.call.ranges[first]), self.sizes[first]) * self._size(self.run[1:])
-            groups += [least << n for n in range(1, lanes.bit_length()) if granule % (least << n) == 0]
-        shapes = [(2 * lanes, 6, group, 1) for group in groups] + [(lanes, 8, least, 1)]
-        if self._product.depthwise:
-            shapes += [(lanes >> n, 8, least, 1) for n in range(1, lanes.bit_length() - 1 - self._in_pairs)]
+        lanes, groups, depthwise = self._form.lanes(self.dtype), self._groups(), self._product.depthwise
+        shapes = [(2 * lanes, 6, group) for group in groups] + [(lanes, 8, groups[0])]
+        if depthwise:
+            shapes += [(lanes >> n, 8, 1) for n in range(1, lanes.bit_length() - self._per_lane)]
         elif self._size(self._product.rows) <= 2:
-            shapes = [(width, 1, group, 4) for width, _, group, _ in shapes]
-            shapes += [(4 * lanes, 1, least, 2)] * (self.is_packed or self.weights_in_place)
-        return [Multiply(self._weight, self._in_pairs, self._product.depthwise, *shape) for shape in shapes]
+            shapes = [(width, 1, group) for width, _, group in shapes]
+            shapes += [(4 * lanes, 1, group) for group in groups if self.is_packed or self.weights_in_place]
+        return [Multiply(self._weight, self._per_lane, depthwise, *shape) for shape in shapes]
 
     def _cycles(self, shape: Multiply) -> float:
         """Of one row, roughly. A single vector per row is bound by its loads, and each panel has a cost to finish."""
         steps = self._size(self._product.reductions) / shape.group
         vectors = shape.lanes / self._form.lanes(self.dtype)
-        per_step = (vectors + 1) / 2 if shape.height == 1 else max(vectors / 2, 0.6)
+        per_step = max(vectors, _LATENCY) if shape.height == 1 else max(vectors / 2, 0.6)
         finish = (
             _PANEL_CYCLES / self._size(self._product.rows) + 1 + 2 * ((shape.lanes // shape.columns).bit_length() - 1)
         )
@@ -234,7 +277,7 @@ class Blocking:
             and all(site.operands[n].is_affine and not site.padded_axes(n) for n in reads)
             and all(site.operands[n].loops.isdisjoint(self._product.rows) for n in reads)
         )
-        return with_numbers_as_parameters(site, nest.result) if fuses else None
+        return self.result if fuses else None
 
     def pack(self, tile: Array) -> Array:
         """A tile of the weights as [batch][panel], each panel as `Multiply` reads it. The last may be narrower."""

@@ -8,11 +8,12 @@ from typing import Any
 
 from llvmlite import binding, ir
 
-from tilec.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT16, DType
-from tilec.ir.expr import Expr, variable
+from tilec.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT16, DType
+from tilec.ir.expr import Expr
 from tilec.ir.statements import Assign, Block, For, If, Require, While, rewrite_block
 from tilec.kernels.host.forms import Form
 from tilec.kernels.host.llvm_values import BYTE, INT, WORD, ValuePrinter, filled, lanes_of, llvm_type, widened
+from tilec.kernels.host.vectors import ARGUMENTS, CORE, CORES
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import Kernel
 
@@ -43,9 +44,9 @@ class _KernelPrinter:
         ir.IRBuilder(self._failure).ret(WORD(1))
 
     def print(self, kernel: Kernel) -> None:
-        arguments, self._fixed[variable("core", INT64)], self._fixed[variable("cores", INT64)] = self._function.args
+        self._fixed |= zip((ARGUMENTS, CORE, CORES), self._function.args)
         for number, name in enumerate(map(legalise, kernel.parameters)):
-            word = self._read(self._address(arguments, WORD(8 * number)), name.dtype)
+            word = self._read(self._address(self._fixed[ARGUMENTS], WORD(8 * number)), name.dtype)
             self._fixed[name] = self._builder.inttoptr(word, BYTE.as_pointer()) if name in kernel.pointers else word
         self._block(rewrite_block(kernel.body, lambda expr: legalise(expr.rewrite(self._native_conversion))))
         self._builder.ret(WORD(0))
@@ -193,6 +194,17 @@ class _KernelPrinter:
                     self._store(self._as_stored(value, arg.dtype), self._address(words, WORD(8 * number)))
                 function = builder.inttoptr(args[0], _SIGNATURE.as_pointer())
                 return builder.call(function, [builder.ptrtoint(words, WORD), WORD(0), WORD(1)])
+            case "call_at":
+                return builder.call(builder.inttoptr(args[0], _SIGNATURE.as_pointer()), args[1:])
+            case "leave":
+                builder.ret(args[0])
+                builder.position_at_end(builder.append_basic_block())
+                return args[0]
+            case "atomic" | "atomic_read":
+                target = builder.bitcast(self._address(*args[:2]), WORD.as_pointer())
+                if part.op == "atomic":
+                    return builder.atomic_rmw(part.value, target, args[2], "acq_rel")
+                return builder.load_atomic(target, "acquire", 8)
         return self._values.operation(part, args)
 
     def _repeated(self, part: Expr, address: Any, base_and_offset: list[Any]) -> Any:

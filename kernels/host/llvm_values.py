@@ -15,6 +15,7 @@ _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem", "neg": "fneg"}
 _INTEGER_OPS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
 _PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_VNNI = {"pair_products": "vpdpwssd", "quad_products": "vpdpbusd"}
 _CURRENT_ROUNDING = 4
 
 
@@ -71,8 +72,8 @@ class ValuePrinter:
             case "round_to_int":
                 return self._round_to_int(args[0])
         args = [self.broadcast(arg, part.lanes) for arg in args]
-        if op == "pair_products":
-            return self._pair_products(*args)
+        if op in _VNNI:
+            return self._products(op, *args)
         if op == "where":
             return builder.select(*args)
         if op in _COMPARISONS:
@@ -164,14 +165,14 @@ class ValuePrinter:
             return self.call("llvm.x86.avx512.mask.cvtps2dq.512", args, kind)
         return self._cast(self._float_operation("rint", FLOAT32, [value]), FLOAT32, INT32)
 
-    def _pair_products(self, total: Any, a: Any, b: Any) -> Any:
+    def _products(self, op: str, total: Any, a: Any, b: Any) -> Any:
         builder, form, lanes = self._builder, self._form, lanes_of(total)
         if lanes > form.lanes(INT32):
             halves = range(lanes // 2), range(lanes // 2, lanes)
-            low, high = (self._pair_products(*(self.shuffle(x, half) for x in (total, a, b))) for half in halves)
+            low, high = (self._products(op, *(self.shuffle(x, half) for x in (total, a, b))) for half in halves)
             return self.shuffle(low, range(lanes), high)
         if form.has_vnni:
-            return self.call(f"llvm.x86.avx512.vpdpwssd.{32 * lanes}", [total, a, b])
+            return self.call(f"llvm.x86.avx512.{_VNNI[op]}.{32 * lanes}", [total, a, b])
         a, b = (builder.bitcast(x, ir.VectorType(SHORT, 2 * lanes)) for x in (a, b))
         if form.is_x86:
             name = f"llvm.x86.{_PMADDWD[lanes]}"

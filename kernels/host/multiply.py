@@ -3,7 +3,8 @@
 A table holds the offset of each row's data, and another that of each tap. From there a run of the reduction is
 contiguous. The weights of a panel lie in the order of use, as [tap][run / group][column][group], where a group is the
 elements of the run that are broadcast together. Wide panels of floats have groups of 1, and integers, which are
-multiplied in pairs, groups of 2. Larger groups fill the vectors of a narrow panel; their sums are added at the end.
+multiplied in pairs or fours, groups of that many. Larger groups fill the vectors of a narrow panel; their sums are added
+at the end. So the order in which floats are added depends on the group alone.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from tilec.ir.graph import total
 from tilec.ir.statements import Code
 from tilec.kernels.host.vectors import (
     add_pair_products,
+    add_quad_products,
     multiply_add,
     reinterpret,
     repeated,
@@ -29,6 +31,7 @@ OFFSET = INT32  # Of the tables' entries.
 _DATA, _ROW_TABLE, _ROWS, _TAP_TABLE, _TAPS, _RUN = _READS = words("data", "at", "rows", "tap_at", "taps", "run")
 _LINE, _ABOVE, _BELOW = _ZEROS = words("line", "above", "below")
 _WEIGHTS, _STEP, _OUT, _OUT_TABLE, _ADDS = _REST = words("weights", "step", "out", "out_at", "adds")
+_ADDERS = {1: multiply_add, 2: add_pair_products, 4: add_quad_products}
 
 
 def converted(factor: Expr, value: Expr) -> Expr:
@@ -50,12 +53,11 @@ class Multiply:
     """
 
     weight: Expr  # As a factor.
-    in_pairs: bool  # Then the data is int16, or int32 in a depthwise layer.
+    per_lane: int  # Products. For 4 the data is uint8; for 2 it is int16, or int32 in a depthwise layer.
     depthwise: bool  # Then the data has a value per column, and every run is one element.
     lanes: int  # Of one row's sums.
     height: int  # The most rows at a time.
     group: int
-    chains: int = 1  # Separate sums per row, which hide each other's latency where rows are too few to.
     pixels: int = 1  # Adjacent rows of a narrow depthwise tile that count as one, side by side in its lanes.
     result: Expr | None = None
 
@@ -65,7 +67,7 @@ class Multiply:
 
     @property
     def _lanes_per_column(self) -> int:
-        return max(self.group // 2, 1) if self.in_pairs else self.group
+        return max(self.group // self.per_lane, 1)
 
     @property
     def columns(self) -> int:
@@ -110,37 +112,33 @@ class Multiply:
         total depends neither on its place nor on the number of threads."""
         rows = [row + minimum(left - 1, n) if n else row for n in range(height)]
         starts = [code.variable(_DATA + _entry(_ROW_TABLE, place)) for place in rows]
-        chains = self.chains
-        sums = [[code.variable(0, self.dtype, self.lanes) for _ in starts] for _ in range(chains)]
+        sums = [code.variable(0, self.dtype, self.lanes) for _ in starts]
         group_bytes = self._lanes_per_column * self.dtype.itemsize
         first_tap, last_tap = const(0, _TAPS.dtype), _TAPS
-        if not self.in_pairs:
+        if self.per_lane == 1:
             first_tap = code.variable(where(row + height <= _LINE, _ABOVE, 0))
             last_tap = _TAPS - where(row >= _ROWS - _LINE, _BELOW, 0)
         weights = code.variable(_WEIGHTS + first_tap * (_RUN // group_bytes * _STEP))
 
-        def advance(totals: list[Expr], place: Expr, lone: bool = False) -> None:
+        def advance(place: Expr, lone: bool = False) -> None:
             factor = code.variable(self._weights(weights, lone))
             code.set(weights, weights + (_STEP >> 1 if lone and not self.depthwise else _STEP))
-            for start, running in zip(starts, totals):
-                add = add_pair_products if self.in_pairs else multiply_add
-                code.set(running, add(running, self._data(start, place), factor))
+            for start, running in zip(starts, sums):
+                code.set(running, _ADDERS[self.per_lane](running, self._data(start, place), factor))
 
         with code.loop(last_tap, start=first_tap) as tap:
             place = code.variable(_entry(_TAP_TABLE, tap))
             if self.depthwise:
-                advance(sums[0], place, lone=True)
+                advance(place, lone=True)
             else:
                 end = code.variable(place + _RUN)
-                for count in dict.fromkeys((chains, 1)):
-                    with code.repeat_while(place < end - (count * group_bytes - 1)):
-                        for chain in range(count):
-                            advance(sums[chain], place + chain * group_bytes)
-                        code.set(place, place + count * group_bytes)
-                if self.in_pairs and self.group == 2:
+                with code.repeat_while(place < end - (group_bytes - 1)):
+                    advance(place)
+                    code.set(place, place + group_bytes)
+                if self.per_lane == self.group == 2:
                     with code.when(place < end):
-                        advance(sums[0], place, lone=True)
-        self._finish(code, rows, [code.variable(self._per_column(sum(rest, first))) for first, *rest in zip(*sums)])
+                        advance(place, lone=True)
+        self._finish(code, rows, [code.variable(self._per_column(running)) for running in sums])
         code.set(row, row + height)
 
     def _data(self, start: Expr, place: Expr) -> Expr:
@@ -156,8 +154,10 @@ class Multiply:
     def _weights(self, place: Expr, lone: bool) -> Expr:
         """A `lone` integer is paired with a zero."""
         stored = stored_type(self.weight)
-        if not self.in_pairs:
+        if self.per_lane == 1:
             return converted(self.weight, self._for_each_pixel(place, stored, self.lanes))
+        if self.per_lane == 4:
+            return vector_at(place, 0, INT32, self.lanes)
         if lone:
             return self._for_each_pixel(place, stored, self.lanes).cast(INT32) & 0xFFFF
         return reinterpret(vector_at(place, 0, stored, 2 * self.lanes).cast(INT16), INT32)

@@ -11,13 +11,13 @@ from contextlib import ExitStack, contextmanager
 from math import prod
 
 from tilec.ir.arithmetic import clamp, equal, minimum, where
-from tilec.ir.dtypes import BOOL, FLOAT32, INT64
+from tilec.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Nest, total
 from tilec.ir.statements import Code
-from tilec.kernels.contraction import Contraction
+from tilec.kernels.contraction import Contraction, contraction
 from tilec.kernels.generic import fill_value
-from tilec.kernels.host.blocking import DATA_BYTES, MAX_ROWS, MAX_TAPS, WEIGHT_BYTES, Blocking
+from tilec.kernels.host.blocking import DATA_BYTES, MAX_ROWS, MAX_TAPS, WEIGHT_BYTES, Blocking, Together
 from tilec.kernels.host.forms import Form
 from tilec.kernels.host.lanes import (
     Lanes,
@@ -29,7 +29,15 @@ from tilec.kernels.host.lanes import (
 )
 from tilec.kernels.host.multiply import OFFSET
 from tilec.kernels.host.staging import AXES
-from tilec.kernels.host.vectors import address, call, helper_address, lane_numbers, stack_array, vector_at
+from tilec.kernels.host.vectors import (
+    address,
+    call,
+    helper_address,
+    lane_numbers,
+    stack_array,
+    table_address,
+    vector_at,
+)
 from tilec.kernels.site import Invocation, Kernel, Site, load
 
 _ZERO, _ONE = const(0, INT64), const(1, INT64)
@@ -39,11 +47,18 @@ _STAGED_DATA, _STAGED_WEIGHTS = stack_array("data", DATA_BYTES), stack_array("we
 
 
 def product_kernel(site: Site, nest: Nest, product: Contraction, form: Form) -> Invocation[Kernel]:
-    blocking = Blocking(site, nest, product, form)
+    blocking = _blocking(site, form)
     code = _ProductKernel(site, nest, product, form, blocking).code
     return Invocation(
         site.kernel(code.block), site.arguments, {product.weights: blocking.pack} if blocking.is_packed else {}
     )
+
+
+def _blocking(site: Site, form: Form) -> Blocking:
+    call, nest, product = site.call, site.layer, contraction(site.layer)
+    assert isinstance(nest, Nest) and product is not None
+    like = _blocking(Site(call.alone, INT64), form) if isinstance(call, Together) else None
+    return Blocking(site, nest, product, form, like)
 
 
 class _ProductKernel:
@@ -54,7 +69,7 @@ class _ProductKernel:
         self._counts = [site.parameter(f"count{loop}", site.count(loop)) for loop in loops]
         self._sizes = [site.parameter(f"size{loop}", blocking.sizes[loop]) for loop in loops]
         self._index, self._lengths = [_ZERO] * len(loops), [_ONE] * len(loops)  # Of the current chunk.
-        self._totals = stack_array("totals", MAX_ROWS * 2 * form.vector_bytes)
+        self._totals = stack_array("totals", MAX_ROWS * 4 * form.vector_bytes)
         self._ranges = own_ranges(code, site, self._counts[: column + 1], self._sizes[column], blocking.split)
         self._ranges += [(_ZERO, self._counts[loop]) for loop in product.reductions]
         self._data, self._in_place = code.variable(_ZERO), code.variable(True)
@@ -72,6 +87,8 @@ class _ProductKernel:
                 code.set(adds, 1)
             result = with_numbers_as_parameters(site, nest.result)
             with code.when(site.parameter("ends", site.ends_reduction(), BOOL)), self._each_total() as (point, running):
+                if blocking.is_offset:
+                    running = running - vector_at(self._offset_sums(point.index[column]), 0, INT32, point.count)
                 point.write(result.substitute({total(blocking.dtype): running}))
             with code.otherwise(), self._each_total() as (point, running):
                 code.set(self._saved(point), running)
@@ -141,12 +158,20 @@ class _ProductKernel:
         arguments = [self._data, address(_ROW_TABLE), prod(rows.values(), start=_ONE)]
         arguments += [address(_TAP_TABLE), prod(taps.values(), start=_ONE), run * blocking.itemsize, *self._zeros]
         arguments += [*self._weights(run), out, address(_OUT_TABLE), adds]
-        arguments += [self._element(part.value) for part in blocking.multiply.result_inputs]
+        arguments += [
+            self._element(x.value) if x.value < site.output else self._offset_sums(self._index[product.column])
+            for x in blocking.multiply.result_inputs
+        ]
         function = site.parameter("multiply", helper_address(blocking.multiply))
         call(code, function, arguments + blocking.multiply.result_variables)
 
     def _element(self, operand: int) -> Expr:
         return address(self._site.base(operand), self._site.offset(operand, self._index))
+
+    def _offset_sums(self, column: Expr) -> Expr:
+        site = self._site
+        table = site.parameter("offset_sums", table_address(self._blocking.offset_sums().tobytes()))
+        return table + (site.parameter("first_column", site.start(self._product.column)) + column) * INT32.itemsize
 
     def _fill_table(self, table: Expr, lengths: Mapping[int, Expr], steps: Mapping[int, Expr]) -> None:
         """With the offset of every iteration of these loops."""

@@ -1,4 +1,4 @@
-"""Many samples in one call. Each thread claims the next sample in compiled code, and runs it in its own arenas."""
+"""Many samples in one call. Each thread claims the next samples in compiled code, and runs them in its own arenas."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
@@ -6,13 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from tilec.host import opcodes
+from tilec.host.cache import helper_address
 from tilec.host.opcodes import Batch, Register
+from tilec.host.spacing import lane_bytes
+from tilec.host.transfers import copy_bytes
 from tilec.host.workspace import Workspace, helpers_for, other_threads
+from tilec.ir.arithmetic import clamp
 from tilec.ir.dtypes import Array
 from tilec.ir.errors import TilecError
+from tilec.ir.expr import Expr
 from tilec.ir.graph import Graph, Port
 from tilec.ir.ports import batch_arrays, output_values
+from tilec.ir.statements import Code
 from tilec.ir.view import Buffer
+from tilec.kernels.host.vectors import CORE, atomic, plain_helper, word
 
 BatchProgress = Callable[[int, int], object]  # Is told the samples done, and their total.
 
@@ -61,20 +69,41 @@ class _Job:
             if progress:
                 progress(int(space.registers[Register.SAMPLE]), self._samples)
 
-        words = [self._samples, self._claimed.ctypes.data, *self._counts]
+        words = [self._samples, self._claimed.ctypes.data, *self._counts, space.build.lanes]
         assert len(words) == Batch.PORTS
         for buffer, array in self._ports:
-            words += [space.ports[buffer].ctypes.data, array.ctypes.data, buffer.nbytes]
+            words += [space.ports[buffer].ctypes.data, lane_bytes(buffer), array.ctypes.data, buffer.nbytes]
         table = np.array(words, np.int64)
+        space.registers[Register.EXCHANGE] = helper_address(_exchange, space.build.form)
         try:
             with space.setting(Register.BATCH, table.ctypes.data):
                 space.walk(paused)
         except TilecError as error:
             self.stopped = True
-            raise type(error)(f"sample {space.registers[Register.SAMPLE]}: {error}") from None
+            sample = space.registers[Register.SAMPLE] + space.registers[Register.LANE]
+            raise type(error)(f"sample {sample}: {error}") from None
         except _StoppedError:
             pass
         return space.registers[Register.DMA_BYTES : Register.DMA_LIMIT].copy()
+
+
+@plain_helper
+def _exchange(code: Code) -> None:
+    """Copies the finished samples' outputs out of the arenas, claims the next samples, and copies their inputs in."""
+    batch, first, lanes = (word(CORE, name) for name in (Register.BATCH, Register.SAMPLE, Register.LANES))
+    inputs, outputs, most = (word(batch, name) for name in (Batch.INPUTS, Batch.OUTPUTS, Batch.LANES))
+
+    def copy_ports(start: Expr | int, stop: Expr, inbound: bool) -> None:
+        with code.loop(stop, start=start) as port, code.loop(lanes) as lane:
+            home, apart, outside, size = (word(batch, Batch.PORTS + len(opcodes.Port) * port + x) for x in opcodes.Port)
+            ends = [code.variable(home + lane * apart), code.variable(outside + (first + lane) * size)]
+            target, source = ends if inbound else ends[::-1]
+            copy_bytes(code, target, source, code.variable(size))
+
+    copy_ports(inputs, inputs + outputs, inbound=False)
+    code.set(first, atomic(code, "add", word(word(batch, Batch.CLAIMED), 0), most))
+    code.set(lanes, clamp(word(batch, Batch.SAMPLES) - first, 0, most))
+    copy_ports(0, inputs, inbound=True)
 
 
 def stacked(graph: Graph, results: Mapping[Buffer, Array], samples: int, merged: bool) -> dict[str, Any]:

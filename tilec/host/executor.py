@@ -1,29 +1,32 @@
-"""Runs a schedule tile by tile, in byte arenas of exactly the planned sizes."""
+"""Runs a schedule tile by tile.
+
+A normal run uses most tiles where they lie. A copying run makes every transfer, in byte arenas of exactly the planned
+sizes, and a strict one also delays each until its wait. All give the same bits.
+"""
 
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from enum import Enum, auto
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from tilec.host.at_home import with_tiles_at_home
 from tilec.host.batch import BatchProgress, run_batch
-from tilec.host.cache import helper_address, kernel_address
+from tilec.host.build import Build
+from tilec.host.lockstep import in_lockstep, lanes_for
 from tilec.host.opcodes import Register, Status
-from tilec.host.program import translate
+from tilec.host.spacing import spaced
 from tilec.host.stream import run_stream
 from tilec.host.whole_layers import with_whole_layers
-from tilec.host.workspace import Workspace, arena, machine
-from tilec.ir.dtypes import INT64, Array
-from tilec.ir.expr import Expr, const
-from tilec.ir.memories import Memory
+from tilec.host.workspace import Workspace
+from tilec.ir.dtypes import Array
 from tilec.ir.schedule import Schedule
 from tilec.ir.view import Buffer
-from tilec.kernels.host import host_kernel
 from tilec.kernels.host.forms import host_form
-from tilec.kernels.images import image_size, write_constants
 
 _PROFILE_SECONDS, _PROFILE_RUNS = 0.2, 100
 
@@ -38,51 +41,56 @@ class Run:
     state: dict[str, Array] = field(default_factory=dict)  # What a stream leaves, by name.
 
 
+class Mode(Enum):
+    NORMAL = auto()
+    COPYING = auto()
+    STRICT = auto()
+    BATCH = auto()
+
+
 class _Workspaces(threading.local):
     def __init__(self) -> None:
-        self.by_mode: dict[bool, Workspace] = {}
+        self.by_mode: dict[Mode, Workspace] = {}
+        self.normal: Workspace | None = None
 
 
 class Executor:
     """Each Python thread that uses it gets arenas of its own. They share the constants."""
 
     def __init__(self, schedule: Schedule, progress: Callable[[str], None] = lambda _: None) -> None:
-        schedule = with_whole_layers(schedule)
-        self._schedule, form = schedule, host_form()
-        calls = [call for stage in schedule.stages for call in stage.calls]
-        bound: dict[int, tuple[int, list[Expr]]] = {}
-        sizes = {memory: schedule.sizes[memory] for memory in (Memory.WEIGHTS, Memory.WEIGHT_MEMORY, Memory.L3)}
-        if any(home.memory == Memory.L3 and not buffer.is_constant for buffer, home in schedule.homes.items()):
-            sizes[Memory.L3] = image_size(schedule, Memory.L3)
-        self._constants = {memory: arena(size) for memory, size in sizes.items()}
-        invocations = []
-        for number, call in enumerate(calls, 1):
-            progress(f"preparing kernel {number} of {len(calls)}")
-            invocation = host_kernel(call, form)
-            arguments = [
-                const(helper_address(x.value, form), INT64) if x.op == "helper" else x for x in invocation.arguments
-            ]
-            bound[id(call)] = kernel_address(invocation.kernel, form), arguments
-            invocations += [(call, invocation)] if invocation.packers else []
-        self._program = cache(lambda check: translate(schedule, lambda call: bound[id(call)], check))
-        write_constants(schedule, invocations, self._constants)
-        progress("preparing the schedule machine")
-        machine()
-        self._local = _Workspaces()
+        self._schedule, self._local = with_whole_layers(schedule), _Workspaces()
+        self._built = partial(Build, form=host_form(), progress=progress)
 
-    def _workspace(self, check: bool = False) -> Workspace:
+    @cached_property
+    def _normal(self) -> Build:
+        return self._built(spaced(with_tiles_at_home(self._schedule)))
+
+    @cached_property
+    def _copying(self) -> Build:
+        return self._built(self._schedule)
+
+    @cached_property
+    def _batched(self) -> Build:
+        schedule = with_tiles_at_home(self._schedule)
+        lanes = lanes_for(schedule)
+        return self._built(in_lockstep(schedule, lanes), lanes=lanes) if lanes > 1 else self._normal
+
+    def _workspace(self, mode: Mode = Mode.NORMAL) -> Workspace:
         spaces = self._local.by_mode
-        if check not in spaces:
-            spaces[check] = Workspace(self._schedule, self._program(check), self._constants)
-        return spaces[check]
+        if mode not in spaces:
+            build = self._normal if mode == Mode.NORMAL else self._batched if mode == Mode.BATCH else self._copying
+            spaces[mode] = Workspace(build, mode == Mode.STRICT)
+        return spaces[mode]
 
     def outputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """One inference on one thread, with the least overhead."""
-        return (self._local.by_mode.get(False) or self._workspace()).run(inputs)
+        if (space := self._local.normal) is None:
+            space = self._local.normal = self._workspace()
+        return space.run(inputs)
 
-    def run(self, inputs: Mapping[str, Any], *, threads: int = 1, check: bool = False) -> Run:
-        """With `check`, transfers take effect only when awaited, as on the chip."""
-        space = self._workspace(check)
+    def run(self, inputs: Mapping[str, Any], *, threads: int = 1, check: bool = False, copies: bool = False) -> Run:
+        """With `copies`, every transfer is made. With `check`, each takes effect only when awaited, as on the chip."""
+        space = self._workspace(Mode.STRICT if check else Mode.COPYING if copies else Mode.NORMAL)
         space.write(inputs)
         with space.sharing(threads):
             start = perf_counter()
@@ -95,7 +103,7 @@ class Executor:
         self, inputs: Mapping[str, Any], after_stage: Callable[[Callable[[Buffer], Array]], None]
     ) -> dict[str, Any]:
         """A checked run. `after_stage` gets a function that gives a buffer's elements as they then are."""
-        space = self._workspace(check=True)
+        space = self._workspace(Mode.STRICT)
 
         def elements(buffer: Buffer) -> Array:
             home = self._schedule.homes[buffer]
@@ -108,9 +116,11 @@ class Executor:
 
     def run_batch(self, inputs: Mapping[str, Any], *, threads: int = 1, progress: BatchProgress | None = None) -> Run:
         """The counters are sums over all samples."""
+        workspace = partial(self._workspace, Mode.BATCH)
+        workspace()  # So that other threads find the kernels compiled, and the time leaves that out.
         start = perf_counter()
         outputs, (dma_bytes, dma_commands, l3_bytes) = run_batch(
-            self._schedule.graph, self._workspace, inputs, threads, progress
+            self._schedule.graph, workspace, inputs, threads, progress
         )
         return Run(outputs, dma_bytes, dma_commands, l3_bytes, perf_counter() - start)
 
@@ -122,13 +132,14 @@ class Executor:
             )
         return Run(outputs, dma_bytes, dma_commands, l3_bytes, perf_counter() - start, state)
 
-    def profile(self, inputs: Mapping[str, Any]) -> list[float]:
-        """The least seconds that each stage took, with its copies, over a few runs."""
-        space, deadline = self._workspace(), perf_counter() + _PROFILE_SECONDS
+    def profile(self, inputs: Mapping[str, Any], *, copies: bool = True) -> list[float]:
+        """The least seconds that each stage took, over a few runs."""
+        space = self._workspace(Mode.COPYING if copies else Mode.NORMAL)
+        deadline = perf_counter() + _PROFILE_SECONDS
         whole, best = np.inf, np.full(len(self._schedule.stages), np.inf)
         for _ in range(_PROFILE_RUNS):
             seconds, visits = self._stage_seconds(space, inputs)
-            whole, best = min(whole, self.run(inputs).seconds), np.minimum(best, seconds)
+            whole, best = min(whole, self.run(inputs, copies=copies).seconds), np.minimum(best, seconds)
             if perf_counter() > deadline:
                 break
         # Stopping after each stage costs more than a small stage does, so that is taken off again.
@@ -144,7 +155,7 @@ class Executor:
             nonlocal start
             now = perf_counter()
             if status == Status.STAGE_DONE:
-                stage = space.registers[Register.SUBJECT]
+                stage = space.stage_done
                 seconds[stage], visits[stage] = seconds[stage] + now - start, visits[stage] + 1
                 start = perf_counter()
 

@@ -21,17 +21,16 @@ class Op(IntEnum):
     SKIP_UNLESS = 12  # instruction to go to, condition
     LOOP = 13  # instruction to go back to, counter, limit
     LOAD_FLAG = 14  # result, address
-    MOVE = 15  # first register of a Field record
-    WAIT = 16  # channel
-    CALL = 17  # first register of: kernel address, arguments; the call's number; its work
-    STAGE_DONE = 18  # the stage's number
-    LOAD_ROW = 19  # a table's address, the row, its length. Above the rows stand the registers to set, and to add.
-    LOAD_POSITION = 20  # result, address, first register of: its limit, a call's number
-    END = 21
+    CALL = 15  # first register of its arguments, the kernel, its work
+    HELP = 16  # the same for one of the machine's helpers, which gets the registers too
+    STAGE_DONE = 17  # the stage's number
+    LOAD_ROW = 18  # a table's address, the row, its length. Above the rows stand the registers to set, and to add.
+    LOAD_POSITION = 19  # result, address, its limit
+    END = 20
 
 
 class Field(IntEnum):
-    """The registers of one MOVE, followed by a count and a stride for each plane loop."""
+    """The registers of one transfer, followed by a count and a stride for each plane loop."""
 
     NEAR = 0
     FAR = 1
@@ -58,14 +57,16 @@ class Register(IntEnum):
     DMA_COMMANDS = auto()
     L3_BYTES = auto()
     DMA_LIMIT = auto()
-    SUBJECT = auto()  # The call that failed, or the stage that is done.
     CODE = auto()  # An address.
     PLACE = auto()  # The instruction to resume at.
-    PENDING = auto()  # The address of a Field record for each transfer under way, in check mode.
+    PENDING = auto()  # The address of a Field record for each transfer under way, in a strict run.
     WAITING = auto()  # How many there are.
     BOARD = auto()  # The address of a Board, when threads share calls.
     BATCH = auto()  # The address of a Batch.
-    SAMPLE = auto()
+    EXCHANGE = auto()  # The helper that feeds it.
+    SAMPLE = auto()  # The first of those under way.
+    LANES = auto()  # How many they are.
+    LANE = auto()
     STOPS_AT_STAGES = auto()
     FREE = auto()
 
@@ -79,22 +80,31 @@ class Board(IntEnum):
     FINISHED = 3
     RECORD = 4
     FAILED = 5
+    KERNEL = 6
+    SHARE = 7  # The helper that shares a call.
 
 
 class Batch(IntEnum):
-    """Followed by three words for each input and then each output: its address, that of sample 0, and its bytes."""
+    """Followed by a Port for each input, and then for each output."""
 
     SAMPLES = 0
     CLAIMED = 1  # The address of a count that all threads share.
     INPUTS = 2
     OUTPUTS = 3
-    PORTS = 4
+    LANES = 4
+    PORTS = 5
+
+
+class Port(IntEnum):
+    HOME = 0  # Of the first lane.
+    LANE_BYTES = 1
+    OUTSIDE = 2  # The address of sample 0.
+    BYTES = 3
 
 
 class Task(IntEnum):
     START = 0
     RESUME = 1
-    SERVE = 2  # Take shares from a Board until it closes.
 
 
 class Status(IntEnum):

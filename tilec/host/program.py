@@ -11,13 +11,18 @@ from math import prod
 
 import numpy as np
 
-from tilec.host.opcodes import RECORD_WORDS, Op, Register
-from tilec.ir.dtypes import Array, is_float
+from tilec.host import transfers
+from tilec.host.cache import helper_address
+from tilec.host.opcodes import RECORD_WORDS, WORK_PER_STEP, Op, Register
+from tilec.host.rewriting import Counted, tiles_of
+from tilec.host.spacing import LANE
+from tilec.ir.dtypes import INT64, Array, is_float
 from tilec.ir.expr import Expr, const, variable
 from tilec.ir.memories import Memory
 from tilec.ir.schedule import TILE, Call, Move, Rerun, Schedule, Stage, Step, Wait, stages_in
 from tilec.ir.transfers import over_tiles, transfer
-from tilec.ir.view import Counter
+from tilec.kernels.host.forms import Form
+from tilec.kernels.host.vectors import Helper
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import pointer
 
@@ -29,12 +34,11 @@ Bind = Callable[[Call], tuple[int, Sequence[Expr]]]  # Gives a call's kernel add
 
 @dataclass(frozen=True)
 class Program:
-    checks: bool
     code: Array
     tables: list[Array]
     initial: Array  # Registers.
     addresses: Array  # Those of them that are offsets, each with its Memory.
-    calls: list[Call]
+    calls: dict[int, Call]  # By the instruction that may fail for it.
     most_work: int  # Of any one call.
 
     def registers(self, arenas: dict[Memory, Array]) -> Array:
@@ -47,19 +51,19 @@ class Program:
         return registers
 
 
-def translate(schedule: Schedule, bind: Bind, check: bool) -> Program:
-    """Only a program for check mode has any use for waits."""
-    return _Translator(schedule, bind, check).program()
+def translate(schedule: Schedule, bind: Bind, form: Form, strict: bool) -> Program:
+    """Only a strict program has any use for waits."""
+    return _Translator(schedule, bind, form, strict).program()
 
 
 class _Translator:
-    def __init__(self, schedule: Schedule, bind: Bind, check: bool) -> None:
-        self._bind, self._check = bind, check
+    def __init__(self, schedule: Schedule, bind: Bind, form: Form, strict: bool) -> None:
+        self._bind, self._form, self._strict = bind, form, strict
         self._code: list[list[int]] = []
         self._registers = [0] * Register.FREE
         self._registers[Register.DMA_LIMIT] = schedule.target.dma.max_bytes
         self._addresses: list[tuple[int, Memory]] = [(Register.BASES + memory, memory) for memory in Memory]
-        self._fixed: dict[Expr, int] = {}
+        self._fixed: dict[Expr, int] = {variable(LANE): Register.LANE}
         self._known: dict[Expr, int] = {}  # Computed on every path to here.
         self._tables: list[Array] = []
         self._table_budget = (
@@ -67,8 +71,9 @@ class _Translator:
         )
         self._columns: list[tuple[int, int, Expr]] | None = None  # A register, one to add to it, and its value.
         self._stages_done = 0
-        self._calls: list[Call] = []
-        self._items(schedule.body)
+        self._calls: dict[int, Call] = {}
+        with self._each_sample():
+            self._items(schedule.body)
 
     def program(self) -> Program:
         code = np.array([*self._code, [Op.END, 0, 0, 0]], np.int64)
@@ -76,8 +81,18 @@ class _Translator:
             np.array(self._registers + [0] * RECORD_WORDS, np.int64),
             np.array(self._addresses, np.int32),
         )
-        most_work = max(map(_work, self._calls), default=0)
-        return Program(self._check, code, self._tables, initial, addresses, self._calls, most_work)
+        most_work = max(map(_work, self._calls.values()), default=0)
+        return Program(code, self._tables, initial, addresses, self._calls, most_work)
+
+    @contextmanager
+    def _each_sample(self) -> Iterator[None]:
+        """Once, or in a batch for as long as its helper finds more samples."""
+        exits = [Op.SKIP_UNLESS, 0, Register.LANES, 0], [Op.SKIP_UNLESS, 0, Register.BATCH, 0]
+        self._code += [[Op.SKIP_UNLESS, 3, Register.BATCH, 0], [Op.HELP, 0, Register.EXCHANGE, WORK_PER_STEP], exits[0]]
+        yield
+        self._code += [exits[1], [Op.SKIP_UNLESS, 1, self._register(const(0)), 0]]
+        for jump in exits:
+            jump[1] = len(self._code)
 
     def _items(self, items: Sequence[Stage | Rerun]) -> None:
         for item in items:
@@ -89,24 +104,20 @@ class _Translator:
             with self._loop(variable(item.counter), item.counter.limit):
                 if item.condition:
                     address = self._register(pointer(item.condition.memory, item.condition.address(TILE)))
-                    if item.position:
-                        self._load_position(item, item.position, address)
+                    if item.position:  # The loop's first call takes the blame for one that is out of range.
+                        self._calls[len(self._code)] = next(stages_in(item.body))[0].calls[0]
+                        position = self._register(variable(item.position))
+                        self._code.append([Op.LOAD_POSITION, position, address, item.position.limit])
                     else:
                         exit_jump[2] = self._new()
                         self._code += [[Op.LOAD_FLAG, exit_jump[2], address, 0], exit_jump]
                 self._items(item.body)
             exit_jump[1] = len(self._code)
 
-    def _load_position(self, rerun: Rerun, position: Counter, address: int) -> None:
-        """The loop's first call takes the blame for one that is out of range."""
-        record = self._record([position.limit, len(self._calls)])
-        self._calls.append(next(stages_in(rerun.body))[0].calls[0])
-        self._code.append([Op.LOAD_POSITION, self._register(variable(position)), address, record])
-
     def _stage(self, stage: Stage) -> None:
         for steps, numbers in stage.parts:
             with self._loop(TILE, len(numbers)), self._table(len(numbers)):
-                for step in steps if self._check else _in_cache_order(steps):
+                for step in steps if self._strict else _in_cache_order(steps):
                     self._step(step, TILE if len(numbers) > 1 else const(numbers[0]), stage.tiles)
         self._code.append([Op.STAGE_DONE, self._stages_done, 0, 0])
         self._stages_done += 1
@@ -114,18 +125,47 @@ class _Translator:
     def _step(self, step: Step, t: Expr, tiles: int) -> None:
         with self._when(step.trigger.fires(t, tiles)) as possible:
             if possible and isinstance(step, Wait):
-                self._code.append([Op.WAIT, step.channel, 0, 0])
+                self._help(transfers.wait, self._record([step.channel]))
             elif possible and isinstance(step, Call):
-                address, arguments = self._bind(step)
-                arguments = arguments if t is TILE else [argument.substitute({TILE: t}) for argument in arguments]
-                self._code.append([Op.CALL, self._record([address, *arguments]), len(self._calls), _work(step)])
-                self._calls.append(step)
+                self._call(step, t)
             elif possible and isinstance(step, Move):
-                copy, near, far = transfer(step, t), step.near.memory, step.far.memory
-                fields: list[Expr | int] = [pointer(near, copy.near), pointer(far, copy.far)]
-                fields += [copy.row_bytes, copy.rows, copy.stride, step.inbound, step.channel]
-                fields += [step.max_bytes, step.max_row_bytes, step.max_stride_bytes, near, far, len(copy.planes)]
-                self._code.append([Op.MOVE, self._record([*fields, *(x for loop in copy.planes for x in loop)]), 0, 0])
+                self._move(step, t)
+
+    def _call(self, call: Call, t: Expr) -> None:
+        address, arguments = self._bind(call)
+        with self._each_lane(call):
+            record = self._record(arguments if t is TILE else [x.substitute({TILE: t}) for x in arguments])
+            self._calls[len(self._code)] = call
+            self._code.append([Op.CALL, record, self._register(const(address, INT64)), _work(call)])
+
+    def _move(self, move: Move, t: Expr) -> None:
+        copy, near, far = transfer(move, t), move.near.memory, move.far.memory
+        fields: list[Expr | int] = [copy.row_bytes, copy.rows, copy.stride, move.inbound, move.channel]
+        fields += [move.max_bytes, move.max_row_bytes, move.max_stride_bytes, near, far, len(copy.planes)]
+        fields += [x for loop in copy.planes for x in loop]
+        if isinstance(move, Counted) or _has_lanes(move):
+            self._help(transfers.count, self._record([0, 0, *fields]))
+        if not isinstance(move, Counted):
+            with self._each_lane(move):
+                record = self._record([pointer(near, copy.near), pointer(far, copy.far), *fields])
+                if not _has_lanes(move):
+                    self._help(transfers.count, record)
+                self._help(transfers.start if self._strict else transfers.copy, record, move.near.slot_bytes)
+
+    def _help(self, helper: Helper, record: int, work: int = 0) -> None:
+        address = const(helper_address(helper, self._form), INT64)
+        self._code.append([Op.HELP, record, self._register(address), WORK_PER_STEP + work])
+
+    @contextmanager
+    def _each_lane(self, step: Step) -> Iterator[None]:
+        if not _has_lanes(step):
+            yield
+            return
+        self._set(variable(LANE), 0)
+        start, known = len(self._code), dict(self._known)
+        yield
+        self._code.append([Op.LOOP, start, Register.LANE, Register.LANES])
+        self._known = known
 
     @contextmanager
     def _table(self, tiles: int) -> Iterator[None]:
@@ -177,7 +217,7 @@ class _Translator:
         for number, field in zip(numbers, fields):
             if isinstance(field, Expr) and (source := self._register(field, number)) != number:
                 self._code.append([Op.ADD, number, source, self._register(const(0))])
-        return numbers[0]
+        return numbers[0] if numbers else 0
 
     def _register(self, expr: Expr, wanted: int | None = None) -> int:
         """Where `expr` is after the instructions so far: in `wanted`, if that costs nothing more."""
@@ -204,6 +244,10 @@ class _Translator:
                 self._code.append([Op[expr.op.upper()], number, *operands])
             self._known[expr] = number
         return number
+
+
+def _has_lanes(step: Step) -> bool:
+    return any(counter is LANE for tile in tiles_of(step) for counter, _ in tile.steps)
 
 
 def _in_cache_order(steps: Sequence[Step]) -> Iterator[Step]:

@@ -7,28 +7,24 @@ Every transfer stays, of the chip's own bytes. The layer's constants are read fr
 """
 
 from dataclasses import replace
-from math import prod
 
+from tilec.host.rewriting import MoreWeights, with_stages
 from tilec.ir.graph import Nest, Operand
 from tilec.ir.memories import Memory
-from tilec.ir.schedule import Await, Barrier, Call, Home, Rerun, Schedule, Span, Stage, Tile
-
-_ALIGNMENT = 64
+from tilec.ir.schedule import Await, Barrier, Call, Home, Schedule, Span, Stage, Tile
 
 
 def with_whole_layers(schedule: Schedule) -> Schedule:
     joiner = _Joiner(schedule)
-    return replace(schedule, body=joiner.items(schedule.body), homes=joiner.homes, sizes=joiner.sizes)
+    body = with_stages(schedule.body, joiner.stage)
+    return replace(schedule, body=body, homes=joiner.homes, sizes=joiner.weights.sizes)
 
 
 class _Joiner:
     def __init__(self, schedule: Schedule) -> None:
-        self.homes, self.sizes = dict(schedule.homes), dict(schedule.sizes)
+        self.homes, self.weights = dict(schedule.homes), MoreWeights(schedule)
 
-    def items(self, items: tuple[Stage | Rerun, ...]) -> tuple[Stage | Rerun, ...]:
-        return tuple(self._stage(x) if isinstance(x, Stage) else replace(x, body=self.items(x.body)) for x in items)
-
-    def _stage(self, stage: Stage) -> Stage:
+    def stage(self, stage: Stage) -> Stage:
         if not any(call.chain for call in stage.calls):
             return stage
         calls = [self._joined([x for x in stage.calls if x.whole is last.whole]) for last in stage.last_calls]
@@ -58,25 +54,13 @@ class _Joiner:
 
     def _plain_copy(self, operand: Operand, ranges: tuple[Span, ...]) -> tuple[Operand, Tile]:
         buffer, view = replace(operand.buffer), operand.view
-        offset = -(-self.sizes[Memory.WEIGHTS] // _ALIGNMENT) * _ALIGNMENT
-        self.homes[buffer], self.sizes[Memory.WEIGHTS] = Home(Memory.WEIGHTS, offset), offset + buffer.nbytes
-        start, whole = offset + view.offset * buffer.dtype.itemsize, tuple(map(Span.whole, view.shape))
-        tile = Tile(buffer, Memory.WEIGHTS, start, whole, view.strides, view.steps)
-        loops = [access.plain_loop for access in operand.accesses]
-        box = tuple(ranges[loop] for loop in loops if loop is not None)
-        if len(box) == len(whole) > 1 and box[1:] == whole[1:] and view.covers_buffer and view.is_row_major:
-            tile = _in_slots(tile, box) or tile
+        box = tuple(ranges[access.plain_loop] for access in operand.accesses if access.plain_loop is not None)
+        if len(box) == len(view.shape) > 1 and view.covers_buffer:
+            return operand, self.weights.stacked(operand.buffer, box)
+        home = self.homes[buffer] = Home(Memory.WEIGHTS, self.weights.place(buffer.nbytes))
+        start, whole = home.offset + view.offset * buffer.dtype.itemsize, tuple(map(Span.whole, view.shape))
+        tile = Tile(buffer, home.memory, start, whole, view.strides, view.steps)
         return replace(operand, view=replace(view, buffer=buffer)), tile
-
-
-def _in_slots(home: Tile, box: tuple[Span, ...]) -> Tile | None:
-    """Tiles of whole rows already lie one after another. As such, a kernel can have them in the order it likes."""
-    rows, size = box[0], box[0].last + 1
-    if rows.first or rows.floor or [step for _, step in rows.terms] not in ([], [size]):
-        return None
-    period, slots = (rows.terms[0][0].period, rows.terms[0][0].count) if rows.terms else (1, 1)
-    slot_bytes = size * prod(span.ceiling for span in box[1:]) * home.itemsize
-    return replace(home, box=box, strides=None, period=period, slots=slots, slot_bytes=slot_bytes)
 
 
 def _reach(operand: Operand) -> object:

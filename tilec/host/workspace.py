@@ -1,46 +1,35 @@
 """One thread's arenas and registers, and the call into the schedule machine."""
 
+import ctypes
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from importlib import resources
 from typing import Any
 
 import numpy as np
 
-from tilec.host.cache import cached_entry
+from tilec.host import sharing
+from tilec.host.build import Build, arena
+from tilec.host.cache import helper_address
+from tilec.host.machine import machine
 from tilec.host.opcodes import MAX_PENDING, MIN_SHARED_WORK, RECORD_WORDS, Board, Register, Status, Task
-from tilec.host.program import Program
 from tilec.ir.dtypes import Array, DType
 from tilec.ir.errors import ScheduleError
 from tilec.ir.evaluate import index_error
 from tilec.ir.graph import Port, Ports
 from tilec.ir.memories import Memory
 from tilec.ir.ports import input_arrays, output_values
-from tilec.ir.schedule import Schedule
 from tilec.ir.view import Buffer, Shape
-from tilec.kernels.host.vectors import SLACK_BYTES
 
 _FAULTS = {
     Status.OUTSIDE_ARENA: "a transfer reaches outside its arena",
     Status.COMMAND_TOO_LONG: "a DMA command is longer than the target allows",
     Status.NEVER_AWAITED: "a transfer is never awaited",
 }
-_CACHE_LINE = 64
-_START, _RESUME = int(Task.START), int(Task.RESUME)  # Numba is slow to recognise an enumeration.
-
-
-@cache
-def machine() -> Callable[[int, int], int]:
-    source, *imported = (
-        resources.files("tilec.host").joinpath(f"{name}.py").read_text()
-        for name in ("machine", "opcodes", "intrinsics")
-    )
-    dispatcher = cached_entry(source, "".join(imported) + repr(list(Memory)), {})
-    entry: Callable[[int, int], int] = dispatcher.get_overload(dispatcher.signatures[0])  # Skips the choice by type.
-    return entry
+_Compiled = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)  # Other threads run meanwhile.
+_START, _RESUME, _UNUSED = map(ctypes.c_int64, (Task.START, Task.RESUME, 0))
 
 
 @cache
@@ -58,23 +47,19 @@ def helpers_for(threads: int) -> int:
     return min(threads, cores) - 1
 
 
-def arena(size: int) -> Array:
-    room = np.zeros(_CACHE_LINE + size + SLACK_BYTES, np.uint8)
-    start = -room.ctypes.data % _CACHE_LINE
-    return room[start : start + size]
-
-
 class Workspace:
-    def __init__(self, schedule: Schedule, program: Program, constants: dict[Memory, Array]) -> None:
-        self._graph, self._program, self._machine = schedule.graph, program, machine()
-        self.arenas = constants | {memory: arena(schedule.sizes[memory]) for memory in (Memory.L1, Memory.L2)}
-        if any(home.memory == Memory.L3 and not buffer.is_constant for buffer, home in schedule.homes.items()):
+    def __init__(self, build: Build, strict: bool = False) -> None:
+        schedule, program = build.schedule, build.program(strict)
+        self.build, self._graph, self._program = build, schedule.graph, program
+        self._machine = _Compiled(helper_address(machine, build.form))
+        self.arenas = build.constants | {memory: arena(schedule.sizes[memory]) for memory in (Memory.L1, Memory.L2)}
+        if build.writes_l3:
             self.arenas[Memory.L3] = arena(schedule.sizes[Memory.L3])
-            self.arenas[Memory.L3][: constants[Memory.L3].size] = constants[Memory.L3]
+            self.arenas[Memory.L3][: build.constants[Memory.L3].size] = build.constants[Memory.L3]
         self.registers = program.registers(self.arenas)
-        self._pending = np.empty((MAX_PENDING if program.checks else 0, RECORD_WORDS), np.int64)
-        self.registers[Register.PENDING] = self._pending.ctypes.data if program.checks else 0
-        self._state: int = self.registers.ctypes.data
+        self._pending = np.empty((MAX_PENDING if strict else 0, RECORD_WORDS), np.int64)
+        self.registers[Register.PENDING] = self._pending.ctypes.data
+        self._state = ctypes.c_int64(self.registers.ctypes.data)
         self.ports: dict[Buffer, Array] = {}
         for buffer in [port.buffer for port in self._graph.input_ports] + self._graph.output_buffers:
             home = schedule.homes[buffer]
@@ -99,7 +84,7 @@ class Workspace:
                     break
                 place[...] = array
             else:
-                if status := self._machine(self._state, _START):
+                if status := self._machine(self._state, _START, _UNUSED):
                     self._resume(status, None)
                 outputs = {}
                 for name, place, _, _ in self._outputs:
@@ -116,19 +101,23 @@ class Workspace:
     def read(self) -> dict[str, Any]:
         return output_values(self._graph, self.ports.__getitem__)
 
+    @property
+    def stage_done(self) -> int:
+        return int(self._program.code[self.registers[Register.PLACE] - 1, 1])
+
     def walk(self, paused: Callable[[int], object] | None = None) -> None:
         """Run the program. `paused` is told the status each time that the machine returns early."""
-        self._resume(self._machine(self._state, _START), paused)
+        self._resume(self._machine(self._state, _START, _UNUSED), paused)
 
     def _resume(self, status: int, paused: Callable[[int], object] | None) -> None:
         while status:
             if status == Status.INDEX_OUT_OF_RANGE:
-                raise index_error(self._program.calls[self.registers[Register.SUBJECT]].layer)
+                raise index_error(self._program.calls[self.registers[Register.PLACE] - 1].layer)
             if status < Status.PAUSED:
                 raise ScheduleError(f"the schedule is invalid: {_FAULTS[Status(status)]}")
             if paused:
                 paused(status)
-            status = self._machine(self._state, _RESUME)
+            status = self._machine(self._state, _RESUME, _UNUSED)
 
     @contextmanager
     def setting(self, register: Register, value: int) -> Iterator[None]:
@@ -144,14 +133,17 @@ class Workspace:
         if threads == 1 or self._program.most_work < MIN_SHARED_WORK:
             yield
             return
+        self._board[Board.SHARE] = helper_address(sharing.share, self.build.form)
+        serve = _Compiled(helper_address(sharing.serve, self.build.form))
         try:
             self._board[Board.OPEN], self._board[Board.SHARES] = 1, min(threads, 4 * helpers_for(threads) + 4)
             for _ in range(helpers_for(threads)):
-                other_threads().submit(self._serve)
+                other_threads().submit(self._serve, serve)
             with self.setting(Register.BOARD, self._board.ctypes.data):
                 yield
         finally:
             self._board[Board.OPEN] = 0
 
-    def _serve(self) -> None:
-        self._machine(self._board.ctypes.data, int(Task.SERVE))
+    def _serve(self, serve: Callable[[int, int, int], int]) -> None:
+        """A method, so that the board outlives the thread's last look at it."""
+        serve(self._board.ctypes.data, 0, 0)

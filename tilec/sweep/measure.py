@@ -47,7 +47,7 @@ def measure(subject: Subject, job: Job, worker: str | None = None) -> Row:
     except FitError as error:
         return Row(**asked, status="does not fit", message=str(error).partition("does not fit: ")[2])
     inputs = planned.sample_inputs()
-    run = planned.execute(inputs)
+    run = planned.execute(inputs, copies=True)
     row = Row.model_validate(planned.summary() | asked | {"counted_dma_bytes": run.dma_bytes})
     expected = _reference(subject, job, planned, inputs)
     if wrong := [name for name, value in run.outputs.items() if not compare(value, expected[name])[1]]:
@@ -84,7 +84,7 @@ def _reference(subject: Subject, job: Job, planned: Plan, inputs: dict[str, Any]
 def _times(planned: Plan, inputs: dict[str, Any]) -> list[float]:
     times, end = list[float](), time.perf_counter() + _TIMING_SECONDS
     while len(times) < _LEAST_RUNS or (len(times) < _MOST_RUNS and time.perf_counter() < end):
-        times.append(planned.execute(inputs).seconds)
+        times.append(planned.execute(inputs, copies=True).seconds)
     return times
 
 
