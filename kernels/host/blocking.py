@@ -81,7 +81,7 @@ class Blocking:
             self._find_run()
             self.multiply = min(self._shapes(), key=self._cycles)
             self.sizes[product.column] = self.multiply.columns
-        self.multiply = replace(self.multiply, result=self._fused_result())
+        self._fuse_result()
         dense = bool(self._data.accesses) and site.stride(product.data, -1).equals(self._data.dtype.itemsize)
         self.staging = Staging(factor, form.lanes(factor.dtype) if dense else 1)
         if product.depthwise and not self._is_one_line(product.data, len(self._data.accesses) - 2):
@@ -119,16 +119,19 @@ class Blocking:
         return axis >= 0 and self._site.stride(operand, axis).equals(size)
 
     def _join_pixels(self) -> None:
-        site, product, last = self._site, self._product, self._product.rows[-1]
-        columns, lanes = self.multiply.columns, self._form.lanes(self.dtype)
-        steps = [
-            site.step(n, last).equals(columns * site.operands[n].dtype.itemsize) for n in (product.data, site.output)
-        ]
-        if not all(steps) or self.split == last or self.staged_step(last) != columns * self.itemsize:
+        site, last, multiply = self._site, self._product.rows[-1], self.multiply
+        columns, lanes = multiply.columns, self._form.lanes(self.dtype)
+        if not self.is_staged and not site.step(self._product.data, last).equals(columns * self.itemsize):
             return
-        for width, height in ((2 * lanes, 6), (lanes, 8)):
-            if width > columns and gcd(_granule(site.call.ranges[last]), self.sizes[last]) % (width // columns) == 0:
-                self.multiply = replace(self.multiply, lanes=width, height=height, pixels=width // columns)
+        if multiply.is_ragged or self.split == last or self.staged_step(last) != columns * self.itemsize:
+            return
+        scatters = not site.step(site.output, last).equals(columns * site.operands[site.output].dtype.itemsize)
+        if scatters and multiply.laid_as_out:
+            return
+        for width, heights in ((2 * lanes, (6, 2)), (lanes, (8, 2)))[scatters:]:
+            pixels = width // columns
+            if pixels > 1 and gcd(_granule(site.call.ranges[last]), self.sizes[last]) % pixels == 0:
+                self.multiply = replace(multiply, lanes=width, heights=heights, pixels=pixels, scatters=scatters)
                 return
 
     def skipped_axis(self) -> int | None:
@@ -166,7 +169,8 @@ class Blocking:
     @property
     def always_stages(self) -> bool:
         """If not, a chunk that touches no padding is read where it lies."""
-        steps = (self._site.step(self._product.data, loop).equals(self.staged_step(loop)) for loop in self.run)
+        dense = self._product.rows[-1:] if self.multiply.pixels > 1 else self.run
+        steps = (self._site.step(self._product.data, loop).equals(self.staged_step(loop)) for loop in dense)
         return self._converts or not all(steps)
 
     # Chunks.
@@ -241,43 +245,50 @@ class Blocking:
 
     def _shapes(self) -> list[Multiply]:
         lanes, groups, depthwise = self._form.lanes(self.dtype), self._groups(), self._product.depthwise
-        shapes = [(2 * lanes, 6, group) for group in groups] + [(lanes, 8, groups[0])]
+        may_be_wide = self.is_packed or self.weights_in_place
+        shapes: list[tuple[int, tuple[int, ...], int]]
         if depthwise:
-            shapes += [(lanes >> n, 8, 1) for n in range(1, lanes.bit_length() - self._per_lane)]
+            shapes = [(2 * lanes, (6, 2), 1)]
+            shapes += [(lanes >> n, (8, 2), 1) for n in range(lanes.bit_length() - self._per_lane)]
         elif self._size(self._product.rows) <= 2:
-            shapes = [(width, 1, group) for width, _, group in shapes]
-            shapes += [(4 * lanes, 1, group) for group in groups if self.is_packed or self.weights_in_place]
+            shapes = [(vectors * lanes, (1,), x) for vectors in (1, 2, 4)[: 2 + may_be_wide] for x in groups]
+        else:
+            shapes = [(lanes, (8, 4), groups[0]), *((2 * lanes, (6, 4), x) for x in groups)]
+            if may_be_wide and self._form.registers == 32:  # Taller, where each weight must first be converted.
+                heights = (6, 4, 2) if self._per_lane < 4 and self._weight.op != "input" else (4, 2)
+                shapes += [(4 * lanes, heights, x) for x in groups]
         return [Multiply(self._weight, self._per_lane, depthwise, *shape) for shape in shapes]
 
     def _cycles(self, shape: Multiply) -> float:
-        """Of one row, roughly. A single vector per row is bound by its loads, and each panel has a cost to finish."""
-        steps = self._size(self._product.reductions) / shape.group
-        vectors = shape.lanes / self._form.lanes(self.dtype)
-        per_step = max(vectors, _LATENCY) if shape.height == 1 else max(vectors / 2, 0.6)
-        finish = (
-            _PANEL_CYCLES / self._size(self._product.rows) + 1 + 2 * ((shape.lanes // shape.columns).bit_length() - 1)
-        )
+        """Of one row, roughly. Few vectors per row are bound by their loads, and each panel has a cost to finish."""
+        steps, rows = self._size(self._product.reductions) / shape.group, self._size(self._product.rows)
+        vectors, folds = shape.lanes / self._form.lanes(self.dtype), shape.lanes // shape.columns
+        per_step = max(vectors, _LATENCY) if shape.heights == (1,) else max(vectors / 2, 0.4 * vectors + 0.4)
+        finish = _PANEL_CYCLES / rows + 1 + sum(1.5 * max(vectors / 2**n, 1) for n in range(1, folds.bit_length()))
+        finish += max(vectors / folds, 1) * (1 if self._per_lane == 1 else 3)
         if not (self.is_packed or self.weights_in_place):
-            per_step += shape.columns * (1 if self.stages_groups else shape.group) / self._size(self._product.rows)
+            per_step += shape.columns * (1 if self.stages_groups else shape.group) / rows
         columns = self.extents[self._product.column]
         return -(-columns // shape.columns) * (steps * per_step + finish) + bool(columns % shape.columns)
 
-    def _fused_result(self) -> Expr | None:
-        site, nest, column = self._site, self._nest, self._product.column
+    def _fuse_result(self) -> None:
+        site, nest, column, rows = self._site, self._nest, self._product.column, self._product.rows
         reads = [part.value for part in nest.result.find("input")]
-        fuses = (
+        by_row = frozenset(n for n in reads if not site.operands[n].loops.isdisjoint(rows))
+        is_ragged = _granule(site.call.ranges[column]) % self.multiply.columns != 0
+        if (
             site.call.partial is None
             and not self.chunks_reduction
-            and _granule(site.call.ranges[column]) % self.multiply.columns == 0
+            and (self._form.has_masks or not is_ragged)
             and nest.outputs[0].view.size >= MIN_FUSED_OUTPUTS
             and len(list(nest.result.walk())) <= MAX_FUSED_PARTS
             and has_vector_form(site, nest.result)
             and not any(part.op in ("index", "exp", "tanh", "erf") for part in nest.result.walk())
             and all(is_dense(site, number, column) for number in (*reads, site.output))
             and all(site.operands[n].is_affine and not site.padded_axes(n) for n in reads)
-            and all(site.operands[n].loops.isdisjoint(self._product.rows) for n in reads)
-        )
-        return self.result if fuses else None
+            and all(site.step(n, row) is site.step(site.output, row) for n in by_row for row in rows)
+        ):
+            self.multiply = replace(self.multiply, result=self.result, laid_as_out=by_row, is_ragged=is_ragged)
 
     def pack(self, tile: Array) -> Array:
         """A tile of the weights as [batch][panel], each panel as `Multiply` reads it. The last may be narrower."""

@@ -28,6 +28,10 @@ class Form:
     def has_masks(self) -> bool:
         return "avx512bw" in self.features
 
+    @property
+    def registers(self) -> int:
+        return 32 if self.has_masks else 16
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 

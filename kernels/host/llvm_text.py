@@ -142,21 +142,22 @@ class _KernelPrinter:
 
     def _store_first(self, vector: Any, address: Any, count: Any, itemsize: int) -> None:
         builder, lanes = self._builder, lanes_of(vector)
-        with builder.if_else(builder.icmp_signed(">=", count, WORD(lanes)), likely=True) as (whole, part):
+        is_whole = builder.icmp_signed(">=", count, WORD(lanes))
+        if self._form.has_masks:
+            bits = builder.select(is_whole, WORD(-1), builder.sub(builder.shl(WORD(1), count), WORD(1)))
+            mask = builder.bitcast(builder.trunc(bits, ir.IntType(lanes)), llvm_type(BOOL, lanes))
+            name = f"llvm.masked.store.v{lanes}{vector.type.element.intrinsic_name}.p0"
+            self._values.call(name, [vector, address, INT(1), mask], ir.VoidType())
+            return
+        with builder.if_else(is_whole, likely=True) as (whole, part):
             with whole:
                 self._store(vector, address)
             with part:
-                if self._form.has_masks:
-                    bits = builder.trunc(builder.sub(builder.shl(WORD(1), count), WORD(1)), ir.IntType(lanes))
-                    args = [vector, address, INT(1), builder.bitcast(bits, llvm_type(BOOL, lanes))]
-                    name = f"llvm.masked.store.v{lanes}{vector.type.element.intrinsic_name}.p0"
-                    self._values.call(name, args, ir.VoidType())
-                else:
-                    self._store_pieces(vector, address, count, itemsize)
+                self._store_pieces(vector, address, count, itemsize)
 
     def _store_pieces(self, vector: Any, address: Any, count: Any, itemsize: int) -> None:
         """One store for each bit of `count`. AVX2's masked stores are slow, and there are none for bytes."""
-        builder, size = self._builder, lanes_of(vector) * itemsize
+        builder, size = self._builder, itemsize << (lanes_of(vector) - 1).bit_length()
         spilled, used = self._array(("spill", size), size), builder.mul(count, WORD(itemsize))
         self._store(vector, spilled)
         while (size := size // 2) >= itemsize:

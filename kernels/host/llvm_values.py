@@ -58,6 +58,8 @@ class ValuePrinter:
                 return kind(list(range(part.lanes)))
             case "shuffle":
                 return self.shuffle(args[0], part.value)
+            case "interleave":
+                return self._interleave(args)
             case "all":
                 bits = ir.IntType(part.args[0].lanes)
                 return builder.icmp_unsigned("==", builder.bitcast(args[0], bits), bits(-1))
@@ -96,6 +98,11 @@ class ValuePrinter:
             return self._builder.extract_element(vector, INT(picks[0]))
         other = vector.type(ir.Undefined) if second is None else second
         return self._builder.shuffle_vector(vector, other, ir.VectorType(INT, len(picks))(picks))
+
+    def _interleave(self, vectors: list[Any]) -> Any:
+        lanes, count = lanes_of(vectors[0]), len(vectors)
+        low, high = (self.shuffle(vectors[n % count], range(2 * lanes), vectors[(n + 1) % count]) for n in (0, 2))
+        return self.shuffle(low, (n * lanes + lane for lane in range(lanes) for n in range(count)), high)
 
     def call(self, name: str, args: list[Any], result: Any = None) -> Any:
         module = self._builder.module

@@ -3,15 +3,15 @@
 A table holds the offset of each row's data, and another that of each tap. From there a run of the reduction is
 contiguous. The weights of a panel lie in the order of use, as [tap][run / group][column][group], where a group is the
 elements of the run that are broadcast together. Wide panels of floats have groups of 1, and integers, which are
-multiplied in pairs or fours, groups of that many. Larger groups fill the vectors of a narrow panel; their sums are added
-at the end. So the order in which floats are added depends on the group alone.
+multiplied in pairs or fours, groups of that many. Larger groups fill the vectors of a narrow panel; their sums are
+added at the end. So the order in which floats are added depends on the group alone.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilec.ir.arithmetic import minimum, where
-from tilec.ir.dtypes import BOOL, INT16, INT32, DType
+from tilec.ir.dtypes import INT16, INT32, DType
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import total
 from tilec.ir.statements import Code
@@ -30,7 +30,8 @@ from tilec.kernels.site import Kernel, load
 OFFSET = INT32  # Of the tables' entries.
 _DATA, _ROW_TABLE, _ROWS, _TAP_TABLE, _TAPS, _RUN = _READS = words("data", "at", "rows", "tap_at", "taps", "run")
 _LINE, _ABOVE, _BELOW = _ZEROS = words("line", "above", "below")
-_WEIGHTS, _STEP, _OUT, _OUT_TABLE, _ADDS = _REST = words("weights", "step", "out", "out_at", "adds")
+_WEIGHTS, _STEP = _PANEL = words("weights", "step")
+_OUT, _OUT_TABLE, _ADDS, _WIDTH, _PIXEL_STEP = _WRITES = words("out", "out_at", "adds", "width", "pixel_step")
 _ADDERS = {1: multiply_add, 2: add_pair_products, 4: add_quad_products}
 
 
@@ -49,17 +50,21 @@ class Multiply:
     taps, which are `above` the image and read zeros, and the last as many rows skip those `below` it.
 
     Without a `result`, the totals go to `out` row after row, or are added to it if `adds`. With one, each row's goes
-    to its offset in `out_table`. Its inputs, one value per column, and then its variables are further arguments.
+    to its offset in `out_table`. Its inputs and then its variables are further arguments. An input has one value per
+    column, or is `laid_as_out`.
     """
 
     weight: Expr  # As a factor.
     per_lane: int  # Products. For 4 the data is uint8; for 2 it is int16, or int32 in a depthwise layer.
     depthwise: bool  # Then the data has a value per column, and every run is one element.
     lanes: int  # Of one row's sums.
-    height: int  # The most rows at a time.
+    heights: tuple[int, ...]  # How many rows it takes at a time, the most first.
     group: int
     pixels: int = 1  # Adjacent rows of a narrow depthwise tile that count as one, side by side in its lanes.
     result: Expr | None = None
+    laid_as_out: frozenset[int] = frozenset()
+    is_ragged: bool = False  # Then a panel stores only `width` columns.
+    scatters: bool = False  # Then a row's `pixels` are stored `pixel_step` apart.
 
     @property
     def dtype(self) -> DType:
@@ -81,42 +86,35 @@ class Multiply:
     def result_variables(self) -> list[Expr]:
         return [] if self.result is None else self.result.find("var")
 
-    @property
-    def _heights(self) -> list[int]:
-        """Fewer than four rows of a dense layer take as long as four, each waiting for its own last sum."""
-        lower = (5, 4) if self.height == 6 else (4,) if self.height > 4 else ()
-        return list(dict.fromkeys([self.height, *lower, *[1] * self.depthwise]))
-
     def kernel(self) -> Kernel:
         code = Code()
         row = code.variable(0, _ROWS.dtype)
         with code.repeat_while(row < _ROWS):
             left = _ROWS - row
-            self._next_block(code, row, left, self._heights)
+            self._next_block(code, row, left, self.heights)
         pointers = words(*(f"in{part.value}" for part in self.result_inputs))
-        return Kernel((*_READS, *_ZEROS, *_REST, *pointers, *self.result_variables), code.block, frozenset())
+        return Kernel((*_READS, *_ZEROS, *_PANEL, *_WRITES, *pointers, *self.result_variables), code.block, frozenset())
 
     def _next_block(self, code: Code, row: Expr, left: Expr, heights: Sequence[int]) -> None:
-        """The tallest, unless that would leave under four rows where two lower blocks would not."""
+        """The tallest that repeats at most one row, unless that would leave too few for the lowest."""
         height, *lower = heights
         if not lower:
-            return self._block(code, row, height, left)
-        evens_out = (left > height) & (left < height + 4) if height <= 6 else const(False, BOOL)
-        with code.when((left >= height) & ~evens_out):
-            self._block(code, row, height, const(height, left.dtype))
+            return self._block(code, row, [row + minimum(left - 1, n) if n else row for n in range(height)])
+        evens_out = (left > height) & (left < height + lower[-1] - 1) & (left <= 2 * lower[0])
+        with code.when((left >= height - 1) & ~evens_out):
+            self._block(code, row, [*(row + n for n in range(height - 1)), row + minimum(left, height) - 1])
         with code.otherwise():
             return self._next_block(code, row, left, lower)
 
-    def _block(self, code: Code, row: Expr, height: int, left: Expr) -> None:
-        """Past the rows that are `left`, it repeats the last. Every height adds in the same order, so that a row's
-        total depends neither on its place nor on the number of threads."""
-        rows = [row + minimum(left - 1, n) if n else row for n in range(height)]
+    def _block(self, code: Code, row: Expr, rows: list[Expr]) -> None:
+        """Every height adds in the same order, so that a row's total depends neither on its place nor on the number
+        of threads."""
         starts = [code.variable(_DATA + _entry(_ROW_TABLE, place)) for place in rows]
         sums = [code.variable(0, self.dtype, self.lanes) for _ in starts]
         group_bytes = self._lanes_per_column * self.dtype.itemsize
         first_tap, last_tap = const(0, _TAPS.dtype), _TAPS
         if self.per_lane == 1:
-            first_tap = code.variable(where(row + height <= _LINE, _ABOVE, 0))
+            first_tap = code.variable(where(row + len(rows) <= _LINE, _ABOVE, 0))
             last_tap = _TAPS - where(row >= _ROWS - _LINE, _BELOW, 0)
         weights = code.variable(_WEIGHTS + first_tap * (_RUN // group_bytes * _STEP))
 
@@ -139,7 +137,7 @@ class Multiply:
                     with code.when(place < end):
                         advance(place, lone=True)
         self._finish(code, rows, [code.variable(self._per_column(running)) for running in sums])
-        code.set(row, row + height)
+        code.set(row, row + len(rows))
 
     def _data(self, start: Expr, place: Expr) -> Expr:
         if self.depthwise:
@@ -177,13 +175,26 @@ class Multiply:
             for place, value in zip(places, totals):
                 code.set(place, value)
             return
-        inputs = {
-            part: code.variable(self._for_each_pixel(words(f"in{part.value}")[0], part.dtype, totals[0].lanes))
-            for part in self.result_inputs
+        lanes, pointers = totals[0].lanes, {part: words(f"in{part.value}")[0] for part in self.result_inputs}
+        by_column = {
+            part: code.variable(self._for_each_pixel(pointer, part.dtype, lanes))
+            for part, pointer in pointers.items()
+            if part.value not in self.laid_as_out
         }
-        for row, value in zip(rows, totals):
-            result = self.result.substitute(inputs | {total(self.dtype): value})
-            code.set(vector_at(_OUT, _entry(_OUT_TABLE, row), result.dtype, value.lanes), result)
+        offsets, results = [code.variable(_entry(_OUT_TABLE, row)) for row in rows], []
+        for offset, value in zip(offsets, totals):  # All before any is stored, as a repeated row may work in place.
+            inputs = {part: vector_at(pointer, offset, part.dtype, lanes) for part, pointer in pointers.items()}
+            results.append(code.variable(self.result.substitute(inputs | by_column | {total(self.dtype): value})))
+        for offset, result in zip(offsets, results):
+            self._store(code, _OUT + offset, result)
+
+    def _store(self, code: Code, place: Expr, row: Expr) -> None:
+        if not self.scatters:
+            code.set(vector_at(place, 0, row.dtype, row.lanes, _WIDTH if self.is_ragged else None), row)
+            return
+        for pixel in range(self.pixels):
+            own = shuffle(row, range(pixel * self.columns, (pixel + 1) * self.columns))
+            code.set(vector_at(place, pixel * _PIXEL_STEP, row.dtype, self.columns), own)
 
 
 def _entry(table: Expr, number: Expr) -> Expr:

@@ -1,7 +1,8 @@
 """The kernel for any Nest, with one of its loops in vector lanes: a parallel one, or the innermost reduction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from math import inf, prod
 
 from tilec.ir.arithmetic import where
@@ -21,15 +22,70 @@ from tilec.kernels.host.lanes import (
     saved_totals,
     with_numbers_as_parameters,
 )
-from tilec.kernels.host.vectors import across_lanes, vector_at
+from tilec.kernels.host.vectors import across_lanes, interleave, vector_at
 from tilec.kernels.site import Site
 
 # Rough costs in instructions, to choose the loop by.
 _FUNCTION_COST, _GATHER_COST_PER_LANE, _LOOP_COST, _ACROSS_COST = 20, 4, 8, 12
+_MAX_CHANNELS, _MAX_STORE_LANES = 4, 64
+_MAX_UNROLLED, _MAX_UNROLLED_PARTS, _NARROW = 9, 2, 4
 
 
 def nest_body(site: Site, nest: Nest, form: Form) -> Block:
+    if _interleaves(site, nest):
+        return _interleaving_body(site, nest, form)
     return _NestKernel(site, nest, form).body()
+
+
+def _widest_lanes(parts: Sequence[Expr], form: Form) -> int:
+    return form.lanes(max((compute_type(part.dtype) for part in parts), key=lambda dtype: dtype.itemsize))
+
+
+def _interleaves(site: Site, nest: Nest) -> bool:
+    """Whether it makes pixels of a few channels from planes."""
+    if nest.term is not None or len(nest.loops) < 2 or len(nest.outputs) > 1:
+        return False
+    along, last = range(len(nest.loops))[-2:]
+    channels, output = nest.loops[last].extent, nest.outputs[0]
+    planes = [n for n, operand in enumerate(nest.inputs) if along in operand.loops]
+    return (
+        channels <= _MAX_CHANNELS
+        and site.count(last).equals(channels)
+        and is_dense(site, site.output, last)
+        and site.step(site.output, along).equals(channels * output.dtype.itemsize)
+        and bool(planes)
+        and all(is_dense(site, n, along) and nest.inputs[n].is_affine for n in planes)
+        and has_vector_form(site, nest.result)
+    )
+
+
+def _interleaving_body(site: Site, nest: Nest, form: Form) -> Block:
+    code, along, channels = Code(), len(nest.loops) - 2, nest.loops[-1].extent
+    lanes = min(_widest_lanes(parts_of(site, nest.result), form), _MAX_STORE_LANES // _MAX_CHANNELS)
+    counts = [site.parameter(f"count{loop}", site.count(loop)) for loop in range(along + 1)]
+    split = loop_to_share([span.max_extent for span in site.call.ranges[:-1]], lanes)
+    ranges, result = (
+        own_ranges(code, site, counts, const(lanes, INT64), split),
+        with_numbers_as_parameters(site, nest.result),
+    )
+    with _loops(code, dict(enumerate(ranges)), along, lanes) as index:
+        active = ranges[along][1] - index[along]
+        points = [Lanes(code, site, [*index, const(n, INT64)], along, lanes, active) for n in range(channels)]
+        pixels = interleave([code.variable(point.bind(result), lanes=lanes) for point in points])
+        place = site.base(site.output), site.offset(site.output, index)
+        code.set(vector_at(*place, pixels.dtype, pixels.lanes, active * channels), pixels)
+    return code.block
+
+
+@contextmanager
+def _loops(code: Code, ranges: Mapping[int, tuple[Expr, Expr]], in_lanes: int, lanes: int) -> Iterator[list[Expr]]:
+    """With the loop that is `in_lanes` innermost."""
+    index = {}
+    with ExitStack() as stack:
+        for loop in sorted(ranges, key=lambda loop: loop == in_lanes):
+            start, stop = ranges[loop]
+            index[loop] = stack.enter_context(code.loop(stop, start=start, step=lanes if loop == in_lanes else 1))
+        yield [index[loop] for loop in ranges]
 
 
 class _NestKernel:
@@ -38,8 +94,7 @@ class _NestKernel:
         self._rank = sum(not loop.reduces for loop in nest.loops)
         self._hot = parts_of(site, nest.result if nest.term is None else nest.term)
         self._parts = self._hot + parts_of(site, nest.result)
-        widest = max((compute_type(part.dtype) for part in self._parts), key=lambda dtype: dtype.itemsize)
-        lanes, last = min(form.lanes(widest), 32), len(nest.loops) - 1
+        lanes, last = min(_widest_lanes(self._parts, form), _MAX_STORE_LANES // 2), len(nest.loops) - 1
         # The layer's extents decide, not the tile's, so that every tiling has the same kernel.
         options = [(self._rank - 1, 1)]
         options += [(loop, 1) for loop in range(self._rank - 1) if nest.term is None]
@@ -48,6 +103,12 @@ class _NestKernel:
         waits = any(part.op in LIBM for part in self._hot)  # On one long chain of results; two can overlap.
         if waits and self._lanes > 1 and nest.loops[self._loop].extent >= 4 * self._lanes:
             self._lanes *= 2
+        elif (
+            nest.term is not None
+            and 0 <= self._loop < self._rank
+            and site.call.ranges[self._loop].max_extent <= _NARROW
+        ):
+            self._lanes = min(self._lanes, _NARROW)
 
     def _cost(self, loop: int, lanes: int) -> float:
         """Per iteration of the whole nest."""
@@ -104,7 +165,8 @@ class _NestKernel:
             unit = self._lanes if self._loop < rank else 1
             ranges = own_ranges(code, site, counts[:rank], const(unit, INT64), loop_to_share(extents[:rank], unit))
         result = with_numbers_as_parameters(site, nest.result)
-        with code.when(site.core < (site.cores if rank else 1)), self._loops(0, ranges) as index:
+        points = _loops(code, dict(enumerate(ranges)), self._loop, self._lanes)
+        with code.when(site.core < (site.cores if rank else 1)), points as index:
             if 0 <= self._loop < rank:
                 point = Lanes(code, site, index, self._loop, self._lanes, ranges[self._loop][1] - index[self._loop])
             else:
@@ -115,15 +177,17 @@ class _NestKernel:
                 self._reduce(point, counts, site.with_parameters(nest.term), result)
         return code.block
 
-    @contextmanager
-    def _loops(self, first: int, ranges: Sequence[tuple[Expr, Expr]]) -> Iterator[list[Expr]]:
-        """Loops numbered from `first`, with the chosen one innermost."""
-        index = {}
-        with ExitStack() as stack:
-            for loop in sorted(range(first, first + len(ranges)), key=lambda loop: loop == self._loop):
-                (start, stop), step = ranges[loop - first], self._lanes if loop == self._loop else 1
-                index[loop] = stack.enter_context(self._code.loop(stop, start=start, step=step))
-            yield [index[loop] for loop in sorted(index)]
+    def _steps(self, counts: Sequence[Expr]) -> Iterator[list[Expr]]:
+        """The reduction's index: once inside its loops, or for each place of a small window."""
+        site, loops = self._site, range(self._rank, len(counts))
+        extents = [self._nest.loops[loop].extent for loop in loops]
+        is_whole = all(site.count(loop).equals(extent) for loop, extent in zip(loops, extents))
+        is_plain = not any(map(site.padded_axes, range(site.output))) and len(self._hot) <= _MAX_UNROLLED_PARTS
+        if is_whole and is_plain and self._loop < self._rank and prod(extents) <= _MAX_UNROLLED:
+            yield from ([const(n, INT64) for n in place] for place in product(*map(range, extents)))
+            return
+        with _loops(self._code, {n: (const(0, INT64), counts[n]) for n in loops}, self._loop, self._lanes) as inner:
+            yield inner
 
     def _reduce(self, point: Lanes, counts: Sequence[Expr], term: Expr, result: Expr) -> None:
         code, site, reducer, dtype = self._code, self._site, self._nest.reducer, term.dtype
@@ -134,7 +198,7 @@ class _NestKernel:
             code.set(running, saved)
         across = self._loop >= self._rank
         totals = code.variable(neutral, lanes=self._lanes) if across else running
-        with self._loops(self._rank, [(const(0, INT64), count) for count in counts[self._rank :]]) as inner:
+        for inner in self._steps(counts):
             active = counts[-1] - inner[-1] if across else point.active
             lanes = Lanes(code, site, [*point.index, *inner], self._loop, self._lanes, active)
             value = where(lanes.in_use, lanes.bind(term), neutral) if across else lanes.bind(term)

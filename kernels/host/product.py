@@ -157,7 +157,8 @@ class _ProductKernel:
         out = self._element(site.output) if whole_reduction else address(self._totals)
         arguments = [self._data, address(_ROW_TABLE), prod(rows.values(), start=_ONE)]
         arguments += [address(_TAP_TABLE), prod(taps.values(), start=_ONE), run * blocking.itemsize, *self._zeros]
-        arguments += [*self._weights(run), out, address(_OUT_TABLE), adds]
+        arguments += [*self._weights(run), out, address(_OUT_TABLE), adds, self._lengths[product.column]]
+        arguments.append(site.loop_step(site.output, product.rows[-1]) if product.rows else _ZERO)
         arguments += [
             self._element(x.value) if x.value < site.output else self._offset_sums(self._index[product.column])
             for x in blocking.multiply.result_inputs

@@ -67,6 +67,11 @@ def shuffle(vector: Expr, picks: Iterable[int]) -> Expr:
     return Expr("shuffle", vector.dtype, (vector,), picks, len(picks))
 
 
+def interleave(vectors: Sequence[Expr]) -> Expr:
+    """The first lane of each of up to four vectors, then the second, and so on."""
+    return Expr("interleave", vectors[0].dtype, tuple(vectors), lanes=sum(vector.lanes for vector in vectors))
+
+
 def reinterpret(vector: Expr, dtype: DType) -> Expr:
     """The same bytes, as more or fewer lanes."""
     return Expr("reinterpret", dtype, (vector,), lanes=vector.lanes * vector.dtype.itemsize // dtype.itemsize)
