@@ -25,7 +25,7 @@ MAX_ROWS, MAX_TAPS = 288, 256
 DATA_BYTES, WEIGHT_BYTES = 32 * 1024, 32 * 1024
 # A result is computed in registers where that repays a helper of its own: a short one, in a large layer.
 MAX_FUSED_PARTS, MIN_FUSED_OUTPUTS = 20, 2048
-_NARROW, _OFFSET = (INT8, UINT8, INT16), 128
+_OFFSET = 128  # Makes an int8 a uint8.
 _FEW_ROWS, _SHORT_RUN, _PANEL_CYCLES, _LATENCY = 24, 64, 40, 4
 
 
@@ -41,6 +41,14 @@ def factor_of(nest: Nest, operand: int) -> Expr:
     assert nest.term is not None
     factor = next(x for x in nest.term.args if x.find("input")[0].value == operand)
     return factor.rewrite(lambda part: input_value(0, part.dtype) if part.op == "input" else None)
+
+
+def are_narrow(*factors: Expr) -> bool:
+    """Whether they are integers that two int16 products can be made of at once."""
+    narrow = (INT8, UINT8, INT16)
+    return all(
+        x.dtype == INT32 and x.op == "cast" and x.args[0].op == "input" and x.args[0].dtype in narrow for x in factors
+    )
 
 
 def _granule(span: Span) -> int:
@@ -87,13 +95,10 @@ class Blocking:
         if product.depthwise and not self._is_one_line(product.data, len(self._data.accesses) - 2):
             self.staging = Staging(factor, self.multiply.columns, one_vector=True)
         self.split = loop_to_share(self.extents[: product.column + 1], self.multiply.columns)
-        if product.depthwise and product.rows and self.multiply.result is not None:
-            self._join_pixels()
 
     def _products_per_lane(self, factor: Expr, weight: Expr) -> int:
         site, product, last = self._site, self._product, self._product.reductions[-1]
-        narrow = (x.op == "cast" and x.args[0].op == "input" and stored_type(x) in _NARROW for x in (factor, weight))
-        if self.dtype != INT32 or not all(narrow):
+        if not are_narrow(factor, weight):
             return 1
         in_fours = is_dense(site, product.data, last) and _granule(site.call.ranges[last]) % 4 == 0
         suitable = stored_type(weight) == INT8 and stored_type(factor) != INT16 and self.is_packed and not product.batch
@@ -117,22 +122,6 @@ class Blocking:
         """Whether a panel is all of an operand's last axis, so that `axis` continues it."""
         size = self.multiply.columns * self._site.operands[operand].dtype.itemsize
         return axis >= 0 and self._site.stride(operand, axis).equals(size)
-
-    def _join_pixels(self) -> None:
-        site, last, multiply = self._site, self._product.rows[-1], self.multiply
-        columns, lanes = multiply.columns, self._form.lanes(self.dtype)
-        if not self.is_staged and not site.step(self._product.data, last).equals(columns * self.itemsize):
-            return
-        if multiply.is_ragged or self.split == last or self.staged_step(last) != columns * self.itemsize:
-            return
-        scatters = not site.step(site.output, last).equals(columns * site.operands[site.output].dtype.itemsize)
-        if scatters and multiply.laid_as_out:
-            return
-        for width, heights in ((2 * lanes, (6, 2)), (lanes, (8, 2)))[scatters:]:
-            pixels = width // columns
-            if pixels > 1 and gcd(_granule(site.call.ranges[last]), self.sizes[last]) % pixels == 0:
-                self.multiply = replace(multiply, lanes=width, heights=heights, pixels=pixels, scatters=scatters)
-                return
 
     def skipped_axis(self) -> int | None:
         """The padded axis of the outermost reduction, as a 2-D conv has, if products with its padding are zeros."""
@@ -169,8 +158,7 @@ class Blocking:
     @property
     def always_stages(self) -> bool:
         """If not, a chunk that touches no padding is read where it lies."""
-        dense = self._product.rows[-1:] if self.multiply.pixels > 1 else self.run
-        steps = (self._site.step(self._product.data, loop).equals(self.staged_step(loop)) for loop in dense)
+        steps = (self._site.step(self._product.data, loop).equals(self.staged_step(loop)) for loop in self.run)
         return self._converts or not all(steps)
 
     # Chunks.
@@ -241,7 +229,7 @@ class Blocking:
         first, *rest = self.run if self.is_staged else self.run[-1:]
         granule = gcd(_granule(self._site.call.ranges[first]), self.sizes[first]) * self._size(rest)
         larger = (least << n for n in range(1, self._form.lanes(self.dtype).bit_length()))
-        return [least, *(group for group in larger if granule % group == 0)]
+        return [least, *(group for group in larger if granule % group == 0 or (group == 2 and self.is_staged))]
 
     def _shapes(self) -> list[Multiply]:
         lanes, groups, depthwise = self._form.lanes(self.dtype), self._groups(), self._product.depthwise
@@ -253,17 +241,18 @@ class Blocking:
         elif self._size(self._product.rows) <= 2:
             shapes = [(vectors * lanes, (1,), x) for vectors in (1, 2, 4)[: 2 + may_be_wide] for x in groups]
         else:
-            shapes = [(lanes, (8, 4), groups[0]), *((2 * lanes, (6, 4), x) for x in groups)]
-            if may_be_wide and self._form.registers == 32:  # Taller, where each weight must first be converted.
+            shapes = [*((lanes, (8, 4), x) for x in groups[:2]), *((2 * lanes, (6, 4), x) for x in groups)]
+            if may_be_wide and self._form.registers == 32:  # Taller where each weight must first be converted.
                 heights = (6, 4, 2) if self._per_lane < 4 and self._weight.op != "input" else (4, 2)
                 shapes += [(4 * lanes, heights, x) for x in groups]
         return [Multiply(self._weight, self._per_lane, depthwise, *shape) for shape in shapes]
 
     def _cycles(self, shape: Multiply) -> float:
         """Of one row, roughly. Few vectors per row are bound by their loads, and each panel has a cost to finish."""
-        steps, rows = self._size(self._product.reductions) / shape.group, self._size(self._product.rows)
+        run, rows = self._size(self.run), self._size(self._product.rows)
+        steps = self._size(self._product.reductions) // run * -(-run // shape.group)
         vectors, folds = shape.lanes / self._form.lanes(self.dtype), shape.lanes // shape.columns
-        per_step = max(vectors, _LATENCY) if shape.heights == (1,) else max(vectors / 2, 0.4 * vectors + 0.4)
+        per_step = max(vectors, _LATENCY) if shape.heights == (1,) else max(vectors / 2, 0.2 * vectors + 0.8)
         finish = _PANEL_CYCLES / rows + 1 + sum(1.5 * max(vectors / 2**n, 1) for n in range(1, folds.bit_length()))
         finish += max(vectors / folds, 1) * (1 if self._per_lane == 1 else 3)
         if not (self.is_packed or self.weights_in_place):

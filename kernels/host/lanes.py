@@ -1,15 +1,17 @@
 """A Nest's expressions for several consecutive iterations of one loop at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from tilec.ir.arithmetic import equal, minimum, where
-from tilec.ir.dtypes import BOOL, INT32, INT64, is_float
+from tilec.ir.dtypes import BOOL, INT32, INT64, compute_type, is_float
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import results_of
 from tilec.ir.scalar_ops import LIBM
 from tilec.ir.statements import Code
 from tilec.kernels.generic import absolute_index, core_share, fill_value
+from tilec.kernels.host.forms import Form
 from tilec.kernels.host.vectors import address, all_lanes, gather, lane_numbers, vector_at
 from tilec.kernels.legalise import legalise
 from tilec.kernels.site import Site
@@ -119,6 +121,23 @@ def is_dense(site: Site, operand: int, loop: int) -> bool:
     accesses, itemsize = site.operands[operand].accesses, site.operands[operand].dtype.itemsize
     outer = any(access.coefficient(loop) for access in accesses[:-1])
     return not outer and site.step(operand, loop).equals(itemsize)
+
+
+def widest_lanes(parts: Sequence[Expr], form: Form) -> int:
+    return form.lanes(max((compute_type(part.dtype) for part in parts), key=lambda dtype: dtype.itemsize))
+
+
+@contextmanager
+def nested_loops(
+    code: Code, ranges: Mapping[int, tuple[Expr, Expr]], in_lanes: int, lanes: int
+) -> Iterator[list[Expr]]:
+    """With the loop that is `in_lanes` innermost."""
+    index = {}
+    with ExitStack() as stack:
+        for loop in sorted(ranges, key=lambda loop: loop == in_lanes):
+            start, stop = ranges[loop]
+            index[loop] = stack.enter_context(code.loop(stop, start=start, step=lanes if loop == in_lanes else 1))
+        yield [index[loop] for loop in ranges]
 
 
 def own_ranges(code: Code, site: Site, counts: Sequence[Expr], unit: Expr, split: int) -> list[tuple[Expr, Expr]]:

@@ -157,7 +157,7 @@ class _KernelPrinter:
 
     def _store_pieces(self, vector: Any, address: Any, count: Any, itemsize: int) -> None:
         """One store for each bit of `count`. AVX2's masked stores are slow, and there are none for bytes."""
-        builder, size = self._builder, itemsize << (lanes_of(vector) - 1).bit_length()
+        builder, size = self._builder, lanes_of(vector) * itemsize
         spilled, used = self._array(("spill", size), size), builder.mul(count, WORD(itemsize))
         self._store(vector, spilled)
         while (size := size // 2) >= itemsize:

@@ -10,7 +10,7 @@ added at the end. So the order in which floats are added depends on the group al
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilec.ir.arithmetic import minimum, where
+from tilec.ir.arithmetic import equal, minimum, where
 from tilec.ir.dtypes import INT16, INT32, DType
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import total
@@ -18,6 +18,7 @@ from tilec.ir.statements import Code
 from tilec.kernels.host.vectors import (
     add_pair_products,
     add_quad_products,
+    lane_numbers,
     multiply_add,
     reinterpret,
     repeated,
@@ -31,7 +32,7 @@ OFFSET = INT32  # Of the tables' entries.
 _DATA, _ROW_TABLE, _ROWS, _TAP_TABLE, _TAPS, _RUN = _READS = words("data", "at", "rows", "tap_at", "taps", "run")
 _LINE, _ABOVE, _BELOW = _ZEROS = words("line", "above", "below")
 _WEIGHTS, _STEP = _PANEL = words("weights", "step")
-_OUT, _OUT_TABLE, _ADDS, _WIDTH, _PIXEL_STEP = _WRITES = words("out", "out_at", "adds", "width", "pixel_step")
+_OUT, _OUT_TABLE, _ADDS, _WIDTH = _WRITES = words("out", "out_at", "adds", "width")
 _ADDERS = {1: multiply_add, 2: add_pair_products, 4: add_quad_products}
 
 
@@ -60,11 +61,9 @@ class Multiply:
     lanes: int  # Of one row's sums.
     heights: tuple[int, ...]  # How many rows it takes at a time, the most first.
     group: int
-    pixels: int = 1  # Adjacent rows of a narrow depthwise tile that count as one, side by side in its lanes.
     result: Expr | None = None
     laid_as_out: frozenset[int] = frozenset()
     is_ragged: bool = False  # Then a panel stores only `width` columns.
-    scatters: bool = False  # Then a row's `pixels` are stored `pixel_step` apart.
 
     @property
     def dtype(self) -> DType:
@@ -76,7 +75,7 @@ class Multiply:
 
     @property
     def columns(self) -> int:
-        return self.lanes // self._lanes_per_column // self.pixels
+        return self.lanes // self._lanes_per_column
 
     @property
     def result_inputs(self) -> list[Expr]:
@@ -116,13 +115,13 @@ class Multiply:
         if self.per_lane == 1:
             first_tap = code.variable(where(row + len(rows) <= _LINE, _ABOVE, 0))
             last_tap = _TAPS - where(row >= _ROWS - _LINE, _BELOW, 0)
-        weights = code.variable(_WEIGHTS + first_tap * (_RUN // group_bytes * _STEP))
+        weights = code.variable(_WEIGHTS + first_tap * (_RUN * _STEP >> group_bytes.bit_length() - 1))
 
         def advance(place: Expr, lone: bool = False) -> None:
             factor = code.variable(self._weights(weights, lone))
             code.set(weights, weights + (_STEP >> 1 if lone and not self.depthwise else _STEP))
             for start, running in zip(starts, sums):
-                code.set(running, _ADDERS[self.per_lane](running, self._data(start, place), factor))
+                code.set(running, _ADDERS[self.per_lane](running, self._data(start, place, lone), factor))
 
         with code.loop(last_tap, start=first_tap) as tap:
             place = code.variable(_entry(_TAP_TABLE, tap))
@@ -133,35 +132,34 @@ class Multiply:
                 with code.repeat_while(place < end - (group_bytes - 1)):
                     advance(place)
                     code.set(place, place + group_bytes)
-                if self.per_lane == self.group == 2:
+                if self.group == 2:
                     with code.when(place < end):
                         advance(place, lone=True)
         self._finish(code, rows, [code.variable(self._per_column(running)) for running in sums])
         code.set(row, row + len(rows))
 
-    def _data(self, start: Expr, place: Expr) -> Expr:
+    def _data(self, start: Expr, place: Expr, lone: bool) -> Expr:
         if self.depthwise:
             return vector_at(start, place, self.dtype, self.lanes)
-        return repeated(start, place, self.dtype, self._lanes_per_column, self.lanes)
-
-    def _for_each_pixel(self, place: Expr, dtype: DType, lanes: int) -> Expr:
-        if self.pixels == 1:
-            return vector_at(place, 0, dtype, lanes)
-        return repeated(place, const(0, place.dtype), dtype, self.columns, lanes)
+        group = repeated(start, place, self.dtype, self._lanes_per_column, self.lanes)
+        return _even_lanes(group) if lone and self.per_lane == 1 else group  # The next float may be infinite.
 
     def _weights(self, place: Expr, lone: bool) -> Expr:
-        """A `lone` integer is paired with a zero."""
+        """A `lone` weight is paired with a zero."""
         stored = stored_type(self.weight)
-        if self.per_lane == 1:
-            return converted(self.weight, self._for_each_pixel(place, stored, self.lanes))
         if self.per_lane == 4:
             return vector_at(place, 0, INT32, self.lanes)
-        if lone:
-            return self._for_each_pixel(place, stored, self.lanes).cast(INT32) & 0xFFFF
-        return reinterpret(vector_at(place, 0, stored, 2 * self.lanes).cast(INT16), INT32)
+        if self.per_lane == 2 and lone:
+            return vector_at(place, 0, stored, self.lanes).cast(INT32) & 0xFFFF
+        if self.per_lane == 2:
+            return reinterpret(vector_at(place, 0, stored, 2 * self.lanes).cast(INT16), INT32)
+        if lone and self.group == 2:
+            alone = converted(self.weight, vector_at(place, 0, stored, self.columns))
+            return _even_lanes(shuffle(alone, (lane // 2 for lane in range(self.lanes))))
+        return converted(self.weight, vector_at(place, 0, stored, self.lanes))
 
     def _per_column(self, sums: Expr) -> Expr:
-        while sums.lanes > self.columns * self.pixels:
+        while sums.lanes > self.columns:
             sums = shuffle(sums, range(0, sums.lanes, 2)) + shuffle(sums, range(1, sums.lanes, 2))
         return sums
 
@@ -177,7 +175,7 @@ class Multiply:
             return
         lanes, pointers = totals[0].lanes, {part: words(f"in{part.value}")[0] for part in self.result_inputs}
         by_column = {
-            part: code.variable(self._for_each_pixel(pointer, part.dtype, lanes))
+            part: code.variable(vector_at(pointer, 0, part.dtype, lanes))
             for part, pointer in pointers.items()
             if part.value not in self.laid_as_out
         }
@@ -186,15 +184,11 @@ class Multiply:
             inputs = {part: vector_at(pointer, offset, part.dtype, lanes) for part, pointer in pointers.items()}
             results.append(code.variable(self.result.substitute(inputs | by_column | {total(self.dtype): value})))
         for offset, result in zip(offsets, results):
-            self._store(code, _OUT + offset, result)
+            code.set(vector_at(_OUT, offset, result.dtype, lanes, _WIDTH if self.is_ragged else None), result)
 
-    def _store(self, code: Code, place: Expr, row: Expr) -> None:
-        if not self.scatters:
-            code.set(vector_at(place, 0, row.dtype, row.lanes, _WIDTH if self.is_ragged else None), row)
-            return
-        for pixel in range(self.pixels):
-            own = shuffle(row, range(pixel * self.columns, (pixel + 1) * self.columns))
-            code.set(vector_at(place, pixel * _PIXEL_STEP, row.dtype, self.columns), own)
+
+def _even_lanes(vector: Expr) -> Expr:
+    return where(equal(lane_numbers(vector.lanes) & 1, 0), vector, 0)
 
 
 def _entry(table: Expr, number: Expr) -> Expr:

@@ -1,12 +1,11 @@
 """The kernel for any Nest, with one of its loops in vector lanes: a parallel one, or the innermost reduction."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
 from itertools import product
 from math import inf, prod
 
 from tilec.ir.arithmetic import where
-from tilec.ir.dtypes import BOOL, INT64, compute_type
+from tilec.ir.dtypes import BOOL, INT64
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Nest, identity, total
 from tilec.ir.scalar_ops import LIBM
@@ -17,75 +16,23 @@ from tilec.kernels.host.lanes import (
     has_vector_form,
     is_dense,
     loop_to_share,
+    nested_loops,
     own_ranges,
     parts_of,
     saved_totals,
+    widest_lanes,
     with_numbers_as_parameters,
 )
-from tilec.kernels.host.vectors import across_lanes, interleave, vector_at
+from tilec.kernels.host.vectors import across_lanes, vector_at
 from tilec.kernels.site import Site
 
 # Rough costs in instructions, to choose the loop by.
 _FUNCTION_COST, _GATHER_COST_PER_LANE, _LOOP_COST, _ACROSS_COST = 20, 4, 8, 12
-_MAX_CHANNELS, _MAX_STORE_LANES = 4, 64
 _MAX_UNROLLED, _MAX_UNROLLED_PARTS, _NARROW = 9, 2, 4
 
 
 def nest_body(site: Site, nest: Nest, form: Form) -> Block:
-    if _interleaves(site, nest):
-        return _interleaving_body(site, nest, form)
     return _NestKernel(site, nest, form).body()
-
-
-def _widest_lanes(parts: Sequence[Expr], form: Form) -> int:
-    return form.lanes(max((compute_type(part.dtype) for part in parts), key=lambda dtype: dtype.itemsize))
-
-
-def _interleaves(site: Site, nest: Nest) -> bool:
-    """Whether it makes pixels of a few channels from planes."""
-    if nest.term is not None or len(nest.loops) < 2 or len(nest.outputs) > 1:
-        return False
-    along, last = range(len(nest.loops))[-2:]
-    channels, output = nest.loops[last].extent, nest.outputs[0]
-    planes = [n for n, operand in enumerate(nest.inputs) if along in operand.loops]
-    return (
-        channels <= _MAX_CHANNELS
-        and site.count(last).equals(channels)
-        and is_dense(site, site.output, last)
-        and site.step(site.output, along).equals(channels * output.dtype.itemsize)
-        and bool(planes)
-        and all(is_dense(site, n, along) and nest.inputs[n].is_affine for n in planes)
-        and has_vector_form(site, nest.result)
-    )
-
-
-def _interleaving_body(site: Site, nest: Nest, form: Form) -> Block:
-    code, along, channels = Code(), len(nest.loops) - 2, nest.loops[-1].extent
-    lanes = min(_widest_lanes(parts_of(site, nest.result), form), _MAX_STORE_LANES // _MAX_CHANNELS)
-    counts = [site.parameter(f"count{loop}", site.count(loop)) for loop in range(along + 1)]
-    split = loop_to_share([span.max_extent for span in site.call.ranges[:-1]], lanes)
-    ranges, result = (
-        own_ranges(code, site, counts, const(lanes, INT64), split),
-        with_numbers_as_parameters(site, nest.result),
-    )
-    with _loops(code, dict(enumerate(ranges)), along, lanes) as index:
-        active = ranges[along][1] - index[along]
-        points = [Lanes(code, site, [*index, const(n, INT64)], along, lanes, active) for n in range(channels)]
-        pixels = interleave([code.variable(point.bind(result), lanes=lanes) for point in points])
-        place = site.base(site.output), site.offset(site.output, index)
-        code.set(vector_at(*place, pixels.dtype, pixels.lanes, active * channels), pixels)
-    return code.block
-
-
-@contextmanager
-def _loops(code: Code, ranges: Mapping[int, tuple[Expr, Expr]], in_lanes: int, lanes: int) -> Iterator[list[Expr]]:
-    """With the loop that is `in_lanes` innermost."""
-    index = {}
-    with ExitStack() as stack:
-        for loop in sorted(ranges, key=lambda loop: loop == in_lanes):
-            start, stop = ranges[loop]
-            index[loop] = stack.enter_context(code.loop(stop, start=start, step=lanes if loop == in_lanes else 1))
-        yield [index[loop] for loop in ranges]
 
 
 class _NestKernel:
@@ -94,7 +41,7 @@ class _NestKernel:
         self._rank = sum(not loop.reduces for loop in nest.loops)
         self._hot = parts_of(site, nest.result if nest.term is None else nest.term)
         self._parts = self._hot + parts_of(site, nest.result)
-        lanes, last = min(_widest_lanes(self._parts, form), _MAX_STORE_LANES // 2), len(nest.loops) - 1
+        lanes, last = min(widest_lanes(self._parts, form), 32), len(nest.loops) - 1
         # The layer's extents decide, not the tile's, so that every tiling has the same kernel.
         options = [(self._rank - 1, 1)]
         options += [(loop, 1) for loop in range(self._rank - 1) if nest.term is None]
@@ -165,7 +112,7 @@ class _NestKernel:
             unit = self._lanes if self._loop < rank else 1
             ranges = own_ranges(code, site, counts[:rank], const(unit, INT64), loop_to_share(extents[:rank], unit))
         result = with_numbers_as_parameters(site, nest.result)
-        points = _loops(code, dict(enumerate(ranges)), self._loop, self._lanes)
+        points = nested_loops(code, dict(enumerate(ranges)), self._loop, self._lanes)
         with code.when(site.core < (site.cores if rank else 1)), points as index:
             if 0 <= self._loop < rank:
                 point = Lanes(code, site, index, self._loop, self._lanes, ranges[self._loop][1] - index[self._loop])
@@ -186,7 +133,9 @@ class _NestKernel:
         if is_whole and is_plain and self._loop < self._rank and prod(extents) <= _MAX_UNROLLED:
             yield from ([const(n, INT64) for n in place] for place in product(*map(range, extents)))
             return
-        with _loops(self._code, {n: (const(0, INT64), counts[n]) for n in loops}, self._loop, self._lanes) as inner:
+        with nested_loops(
+            self._code, {n: (const(0, INT64), counts[n]) for n in loops}, self._loop, self._lanes
+        ) as inner:
             yield inner
 
     def _reduce(self, point: Lanes, counts: Sequence[Expr], term: Expr, result: Expr) -> None:

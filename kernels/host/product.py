@@ -138,11 +138,7 @@ class _ProductKernel:
         taps = {loop: where(in_run[loop], _ONE, self._lengths[loop]) for loop in in_run}
         run = code.variable(prod((where(in_run[loop], self._lengths[loop], _ONE) for loop in in_run), start=_ONE))
         rows = {loop: self._lengths[loop] for loop in product.rows}
-        pixels = dict.fromkeys((*rows, *taps), _ONE)  # Per entry of a table.
-        if product.depthwise and rows:
-            last, shift = product.rows[-1], site.parameter("joined", blocking.multiply.pixels.bit_length() - 1)
-            rows[last], pixels[last] = rows[last] >> shift, _ONE << shift
-        steps = {loop: site.loop_step(product.data, loop) for loop in pixels}
+        steps = {loop: site.loop_step(product.data, loop) for loop in (*rows, *taps)}
         with code.when(fresh | product.depthwise):
             code.set(self._data, self._element(product.data))
             if blocking.is_staged:
@@ -150,15 +146,14 @@ class _ProductKernel:
                 staged = {loop: site.parameter(f"staged_step{loop}", blocking.staged_step(loop)) for loop in steps}
                 steps = {loop: where(self._in_place, steps[loop], staged[loop]) for loop in steps}
         with code.when(fresh):
-            self._fill_table(_ROW_TABLE, rows, {loop: steps[loop] * pixels[loop] for loop in rows})
+            self._fill_table(_ROW_TABLE, rows, steps)
             self._fill_table(_TAP_TABLE, taps, steps)
             if whole_reduction:
-                self._fill_table(_OUT_TABLE, rows, {n: site.loop_step(site.output, n) * pixels[n] for n in rows})
+                self._fill_table(_OUT_TABLE, rows, {n: site.loop_step(site.output, n) for n in rows})
         out = self._element(site.output) if whole_reduction else address(self._totals)
         arguments = [self._data, address(_ROW_TABLE), prod(rows.values(), start=_ONE)]
         arguments += [address(_TAP_TABLE), prod(taps.values(), start=_ONE), run * blocking.itemsize, *self._zeros]
         arguments += [*self._weights(run), out, address(_OUT_TABLE), adds, self._lengths[product.column]]
-        arguments.append(site.loop_step(site.output, product.rows[-1]) if product.rows else _ZERO)
         arguments += [
             self._element(x.value) if x.value < site.output else self._offset_sums(self._index[product.column])
             for x in blocking.multiply.result_inputs

@@ -8,12 +8,18 @@ A copy stays where it gathers scattered elements, or keeps a stage from reading 
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 
 from tilec.host.rewriting import Counted, MoreWeights, steps_of, with_steps, with_tiles
-from tilec.ir.dtypes import INT64
-from tilec.ir.graph import Nest
+from tilec.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64
+from tilec.ir.graph import Nest, input_value
 from tilec.ir.schedule import Call, Move, Schedule, Stage, Step, Tile
+from tilec.ir.view import Buffer
+from tilec.kernels.contraction import contraction
+from tilec.kernels.host.blocking import factor_of
 from tilec.kernels.site import Site
+
+_MANY_ROWS = 16
 
 
 def with_tiles_at_home(schedule: Schedule) -> Schedule:
@@ -26,7 +32,8 @@ def with_tiles_at_home(schedule: Schedule) -> Schedule:
     def change(step: Step) -> Step:
         if isinstance(step, Move):
             return step if step.near in copied else Counted(**vars(step))
-        return with_tiles(step, lambda tile: instead.get(tile, tile))
+        step = with_tiles(step, lambda tile: instead.get(tile, tile))
+        return _with_types_of_tiles(step) if isinstance(step, Call) else step
 
     return replace(schedule, body=with_steps(schedule.body, change), sizes=finder.weights.sizes)
 
@@ -48,7 +55,7 @@ class _Finder:
                 if tile is home or tile in contested:
                     continue
                 if site.can_pack(number):
-                    yield tile, self.weights.stacked(tile.buffer, tile.box)
+                    yield tile, self.weights.stacked(_as_multiplied(call, number), tile.box)
                 elif home.strides is not None and home.strides[-1:] in ((), (1,)):
                     yield tile, home
 
@@ -70,6 +77,29 @@ class _Finder:
             return False
         starts = [self._homes[tile.buffer].offset for tile in tiles]
         return max(starts) < min(start + tile.buffer.nbytes for start, tile in zip(starts, tiles))
+
+
+def _as_multiplied(call: Call, number: int) -> Buffer:
+    """16-bit float weights that many rows use are widened once, as their slots are filled."""
+    buffer, product = call.inputs[number].buffer, contraction(call.layer)
+    if product is None or number != product.weights or buffer.dtype not in (FLOAT16, BFLOAT16):
+        return buffer
+    assert isinstance(call.layer, Nest)
+    rows = prod(call.layer.loops[loop].extent for loop in product.rows)
+    widens = rows >= _MANY_ROWS and factor_of(call.layer, number) is input_value(0, buffer.dtype).cast(FLOAT32)
+    return replace(buffer, dtype=FLOAT32) if widens else buffer
+
+
+def _with_types_of_tiles(call: Call) -> Call:
+    layer = call.layer
+    for number, (operand, tile) in enumerate(zip(layer.inputs, call.inputs)):
+        if isinstance(layer, Nest) and layer.term is not None and operand.dtype != tile.buffer.dtype:
+            inputs = list(layer.inputs)
+            inputs[number] = replace(operand, view=replace(operand.view, buffer=tile.buffer))
+            wide = input_value(number, tile.buffer.dtype)
+            term = layer.term.substitute({input_value(number, operand.dtype): wide})
+            layer = replace(layer, inputs=tuple(inputs), term=term)
+    return replace(call, layer=layer)
 
 
 def _reads_where_it_writes(call: Call, number: int) -> bool:

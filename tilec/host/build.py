@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from tilec.host.cache import helper_address, kernel_address
-from tilec.host.program import Program, translate
+from tilec.host.program import Mode, Program, translate
 from tilec.host.rewriting import CACHE_LINE, Stacked
 from tilec.ir.dtypes import INT64, Array
 from tilec.ir.expr import Expr, const
@@ -47,10 +47,10 @@ class Build:
             if any(not isinstance(call.inputs[packed], Stacked) for packed in invocation.packers):
                 packed_at_home.append((call, invocation))
         write_constants(schedule, packed_at_home, self.constants)
-        self.program: Callable[[bool], Program] = cache(self._translated)
+        self.program: Callable[[Mode], Program] = cache(self._translated)
 
-    def _translated(self, strict: bool) -> Program:
-        return translate(self.schedule, lambda call: self._bound[id(call)], self.form, strict)
+    def _translated(self, mode: Mode) -> Program:
+        return translate(self.schedule, lambda call: self._bound[id(call)], self.form, mode)
 
     def _known(self, argument: Expr) -> Expr:
         if argument.op == "helper":
@@ -66,5 +66,5 @@ class Build:
             if isinstance(tile, Stacked) and operand.buffer.data is not None:
                 whole, pack = operand.view.array(operand.buffer.data), invocation.packers.get(number, np.asarray)
                 for slot, box in enumerate(product(*map(pieces, tile.box))):
-                    content = np.ascontiguousarray(pack(whole[box])).reshape(-1).view(np.uint8)
+                    content = np.ascontiguousarray(pack(whole[box]), tile.buffer.dtype).reshape(-1).view(np.uint8)
                     self.constants[tile.memory][tile.offset + slot * tile.slot_bytes :][: content.size] = content

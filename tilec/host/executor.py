@@ -1,13 +1,8 @@
-"""Runs a schedule tile by tile.
-
-A normal run uses most tiles where they lie. A copying run makes every transfer, in byte arenas of exactly the planned
-sizes, and a strict one also delays each until its wait. All give the same bits.
-"""
+"""Runs a schedule tile by tile, in each `Mode`. What a mode needs is compiled when it is first asked for."""
 
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
@@ -19,6 +14,7 @@ from tilec.host.batch import BatchProgress, run_batch
 from tilec.host.build import Build
 from tilec.host.lockstep import in_lockstep, lanes_for
 from tilec.host.opcodes import Register, Status
+from tilec.host.program import Mode
 from tilec.host.spacing import spaced
 from tilec.host.stream import run_stream
 from tilec.host.whole_layers import with_whole_layers
@@ -41,17 +37,10 @@ class Run:
     state: dict[str, Array] = field(default_factory=dict)  # What a stream leaves, by name.
 
 
-class Mode(Enum):
-    NORMAL = auto()
-    COPYING = auto()
-    STRICT = auto()
-    BATCH = auto()
-
-
 class _Workspaces(threading.local):
     def __init__(self) -> None:
         self.by_mode: dict[Mode, Workspace] = {}
-        self.normal: Workspace | None = None
+        self.for_outputs: Workspace | None = None
 
 
 class Executor:
@@ -78,14 +67,15 @@ class Executor:
     def _workspace(self, mode: Mode = Mode.NORMAL) -> Workspace:
         spaces = self._local.by_mode
         if mode not in spaces:
-            build = self._normal if mode == Mode.NORMAL else self._batched if mode == Mode.BATCH else self._copying
-            spaces[mode] = Workspace(build, mode == Mode.STRICT)
+            copies = mode in (Mode.COPYING, Mode.STRICT)
+            build = self._copying if copies else self._batched if mode == Mode.BATCH else self._normal
+            spaces[mode] = Workspace(build, mode)
         return spaces[mode]
 
     def outputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """One inference on one thread, with the least overhead."""
-        if (space := self._local.normal) is None:
-            space = self._local.normal = self._workspace()
+        if (space := self._local.for_outputs) is None:
+            space = self._local.for_outputs = self._workspace(Mode.OUTPUTS)
         return space.run(inputs)
 
     def run(self, inputs: Mapping[str, Any], *, threads: int = 1, check: bool = False, copies: bool = False) -> Run:

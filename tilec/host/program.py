@@ -7,6 +7,7 @@ instructions after that.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from math import prod
 
 import numpy as np
@@ -32,6 +33,16 @@ _USUAL_ROW_BYTES = 128
 Bind = Callable[[Call], tuple[int, Sequence[Expr]]]  # Gives a call's kernel address and arguments.
 
 
+class Mode(Enum):
+    """The kinds of run. All give the same bits."""
+
+    OUTPUTS = auto()  # As NORMAL, for a caller that cannot ask what was counted.
+    NORMAL = auto()  # Most tiles are used where they lie.
+    BATCH = auto()  # And samples may run in lockstep.
+    COPYING = auto()  # Every transfer is made, in arenas of exactly the planned sizes.
+    STRICT = auto()  # And each takes effect only at its wait.
+
+
 @dataclass(frozen=True)
 class Program:
     code: Array
@@ -51,14 +62,13 @@ class Program:
         return registers
 
 
-def translate(schedule: Schedule, bind: Bind, form: Form, strict: bool) -> Program:
-    """Only a strict program has any use for waits."""
-    return _Translator(schedule, bind, form, strict).program()
+def translate(schedule: Schedule, bind: Bind, form: Form, mode: Mode) -> Program:
+    return _Translator(schedule, bind, form, mode).program()
 
 
 class _Translator:
-    def __init__(self, schedule: Schedule, bind: Bind, form: Form, strict: bool) -> None:
-        self._bind, self._form, self._strict = bind, form, strict
+    def __init__(self, schedule: Schedule, bind: Bind, form: Form, mode: Mode) -> None:
+        self._bind, self._form, self._mode, self._strict = bind, form, mode, mode == Mode.STRICT
         self._code: list[list[int]] = []
         self._registers = [0] * Register.FREE
         self._registers[Register.DMA_LIMIT] = schedule.target.dma.max_bytes
@@ -123,6 +133,8 @@ class _Translator:
         self._stages_done += 1
 
     def _step(self, step: Step, t: Expr, tiles: int) -> None:
+        if isinstance(step, Counted) and self._mode == Mode.OUTPUTS:
+            return
         with self._when(step.trigger.fires(t, tiles)) as possible:
             if possible and isinstance(step, Wait):
                 self._help(transfers.wait, self._record([step.channel]))

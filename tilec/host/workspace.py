@@ -15,6 +15,7 @@ from tilec.host.build import Build, arena
 from tilec.host.cache import helper_address
 from tilec.host.machine import machine
 from tilec.host.opcodes import MAX_PENDING, MIN_SHARED_WORK, RECORD_WORDS, Board, Register, Status, Task
+from tilec.host.program import Mode
 from tilec.ir.dtypes import Array, DType
 from tilec.ir.errors import ScheduleError
 from tilec.ir.evaluate import index_error
@@ -48,8 +49,8 @@ def helpers_for(threads: int) -> int:
 
 
 class Workspace:
-    def __init__(self, build: Build, strict: bool = False) -> None:
-        schedule, program = build.schedule, build.program(strict)
+    def __init__(self, build: Build, mode: Mode) -> None:
+        schedule, program = build.schedule, build.program(mode)
         self.build, self._graph, self._program = build, schedule.graph, program
         self._machine = _Compiled(helper_address(machine, build.form))
         self.arenas = build.constants | {memory: arena(schedule.sizes[memory]) for memory in (Memory.L1, Memory.L2)}
@@ -57,7 +58,7 @@ class Workspace:
             self.arenas[Memory.L3] = arena(schedule.sizes[Memory.L3])
             self.arenas[Memory.L3][: build.constants[Memory.L3].size] = build.constants[Memory.L3]
         self.registers = program.registers(self.arenas)
-        self._pending = np.empty((MAX_PENDING if strict else 0, RECORD_WORDS), np.int64)
+        self._pending = np.empty((MAX_PENDING if mode == Mode.STRICT else 0, RECORD_WORDS), np.int64)
         self.registers[Register.PENDING] = self._pending.ctypes.data
         self._state = ctypes.c_int64(self.registers.ctypes.data)
         self.ports: dict[Buffer, Array] = {}
