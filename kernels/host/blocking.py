@@ -45,10 +45,8 @@ def factor_of(nest: Nest, operand: int) -> Expr:
 
 def are_narrow(*factors: Expr) -> bool:
     """Whether they are integers that two int16 products can be made of at once."""
-    narrow = (INT8, UINT8, INT16)
-    return all(
-        x.dtype == INT32 and x.op == "cast" and x.args[0].op == "input" and x.args[0].dtype in narrow for x in factors
-    )
+    narrow = [input_value(0, dtype).cast(INT32) for dtype in (INT8, UINT8, INT16)]
+    return all(factor in narrow for factor in factors)
 
 
 def _granule(span: Span) -> int:

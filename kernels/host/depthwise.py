@@ -13,7 +13,7 @@ from itertools import product as combinations
 from math import prod
 
 from tilec.ir.arithmetic import where
-from tilec.ir.dtypes import BOOL, INT64, Array
+from tilec.ir.dtypes import BOOL, INT64, UINT64, Array
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Nest, total
 from tilec.ir.statements import Code
@@ -83,9 +83,9 @@ class _SlidingKernel:
         extents = [span.max_extent for span in site.call.ranges[: column + 1]]
         wanted = max(1 << (extents[column] - 1).bit_length(), 4 if self._in_pairs else 2)
         self._lanes = min(wanted, form.lanes(self._data.dtype))
-        self._padding = stack_array("padding", form.vector_bytes)
-        if site.padded_axes(product.data):
-            code.set(vector_at(self._padding, 0, stored, self._lanes), fill_value(site, product.data))
+        fill = fill_value(site, product.data) if site.padded_axes(product.data) else const(0, stored)
+        self._fill, self._padding = converted(self._data, fill), stack_array("padding", form.vector_bytes)
+        code.set(vector_at(self._padding, 0, stored, self._lanes), fill)
         counts = [site.parameter(f"count{loop}", site.count(loop)) for loop in range(column + 1)]
         self._ranges = own_ranges(code, site, counts, const(self._lanes, INT64), loop_to_share(extents, self._lanes))
         lines = {loop: self._ranges[loop] for loop in range(column) if loop != slide.line}
@@ -113,7 +113,8 @@ class _SlidingKernel:
         site, data = self._site, self._product.data
         if axis not in site.padded_axes(data):
             return const(True, BOOL)
-        return (position >= 0) & (position < site.parameter(f"extent{axis}", site.operands[data].view.shape[axis]))
+        extent = site.parameter(f"extent{axis}", site.operands[data].view.shape[axis])
+        return position.bitcast(UINT64) < extent.bitcast(UINT64)
 
     def _line(self, index: list[Expr]) -> None:
         code, site, slide, data = self.code, self._site, self._slide, self._product.data
@@ -121,14 +122,15 @@ class _SlidingKernel:
         streams = {place: self._stream(index, place) for place in self._weights if place[along] == 0}
         position = code.variable(self._position(slide.axis, index + [_ZERO] * len(self._product.reductions)))
         totals = [code.variable(0, self._data.dtype, self._lanes) for _ in range(0, taps, slide.stride)]
-        add = add_pair_products if self._in_pairs else multiply_add
+        add, stored = add_pair_products if self._in_pairs else multiply_add, site.operands[data].dtype
 
         def take(tap: int) -> None:
             """The next position, which is that tap of the oldest total."""
-            stored, inside = site.operands[data].dtype, self._is_inside(slide.axis, position)
-            for place, (pointer, step) in streams.items():
-                source = where(inside, pointer, address(self._padding))
-                value = code.variable(converted(self._data, vector_at(source, 0, stored, self._lanes)))
+            values = [code.variable(self._fill, lanes=self._lanes) for _ in streams]
+            with code.when(self._is_inside(slide.axis, position)):
+                for value, (pointer, _) in zip(values, streams.values()):
+                    code.set(value, converted(self._data, vector_at(pointer, 0, stored, self._lanes)))
+            for value, (place, (pointer, step)) in zip(values, streams.items()):
                 for running, own in zip(totals, range(tap, -1, -slide.stride)):
                     code.set(running, add(running, value, self._weights[(*place[:along], own, *place[along + 1 :])]))
                 code.set(pointer, pointer + step)
