@@ -21,16 +21,12 @@ _SIGNATURE = ir.FunctionType(WORD, [WORD] * 3)
 _CACHE_LINE = 64
 
 
-def print_kernel(module: Any, kernel: Kernel, form: Form) -> Any:
+def print_kernel(module: Any, name: str, kernel: Kernel, form: Form) -> None:
     """A function of the arguments' address, the core's number and the number of cores.
 
     Arguments are 64-bit words, each with its value in its low bytes. It gives 1 for an index out of range, else 0.
     """
-    function = ir.Function(module, _SIGNATURE, module.get_unique_name("kernel"))
-    function.linkage = "internal"
-    function.attributes.add("noinline")  # Or it is compiled twice: in Numba's function and in its C wrapper.
-    _KernelPrinter(function, form).print(kernel)
-    return function
+    _KernelPrinter(ir.Function(module, _SIGNATURE, name), form).print(kernel)
 
 
 class _KernelPrinter:

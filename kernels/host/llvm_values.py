@@ -44,6 +44,18 @@ class _Freeze(ir.Instruction):  # type: ignore[misc]
         buffer.append(f"freeze {self.type} {self.operands[0].get_reference()}\n")
 
 
+class _Shuffle(ir.Instruction):  # type: ignore[misc]
+    """llvmlite's own makes an object of each pick, which is slow to print."""
+
+    def __init__(self, block: Any, vectors: list[Any], picks: list[int]) -> None:
+        super().__init__(block, ir.VectorType(vectors[0].type.element, len(picks)), "shufflevector", vectors)
+        self._mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+
+    def descr(self, buffer: list[str]) -> None:
+        vectors = ", ".join(f"{vector.type} {vector.get_reference()}" for vector in self.operands)
+        buffer.append(f"shufflevector {vectors}, {self._mask}\n")
+
+
 class ValuePrinter:
     def __init__(self, builder: Any, form: Form) -> None:
         self._builder, self._form = builder, form
@@ -97,7 +109,8 @@ class ValuePrinter:
         if len(picks) == 1:
             return self._builder.extract_element(vector, INT(picks[0]))
         other = vector.type(ir.Undefined) if second is None else second
-        return self._builder.shuffle_vector(vector, other, ir.VectorType(INT, len(picks))(picks))
+        self._builder._insert(shuffled := _Shuffle(self._builder.block, [vector, other], picks))
+        return shuffled
 
     def _interleave(self, vectors: list[Any]) -> Any:
         lanes, count = lanes_of(vectors[0]), len(vectors)

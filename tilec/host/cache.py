@@ -21,6 +21,7 @@ from typing import Any
 import llvmlite.binding
 import numba
 import platformdirs
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 import tilec.kernels
@@ -32,12 +33,13 @@ from tilec.kernels.host.vectors import Helper
 from tilec.kernels.site import Kernel
 
 _KERNEL_MODULE = """\
-@numba.cfunc("int64(int64, int64, int64)", cache=IS_CACHED)
-def entry(arguments, core, cores):
-    return body(arguments, core, cores)
+@numba.njit("void()", cache=IS_CACHED, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def entry():
+    print_kernel()
 """
+_Level = type(numba.config.OPT)
 _lock = threading.RLock()
-_loaded: dict[tuple[Kernel, Form], Any] = {}
+_loaded: dict[tuple[Kernel, Form], tuple[Any, int]] = {}
 compilations = 0  # Of this process; loading from the cache is none.
 
 
@@ -92,12 +94,13 @@ def _entry(folder: Path, source: str, names: dict[str, Any], is_cached: bool = T
     path = folder / "module.py"
     module = sys.modules[f"tilec_{folder.name}"] = types.ModuleType(f"tilec_{folder.name}")
     vars(module).update(names, numba=numba, IS_CACHED=is_cached, __file__=str(path))
-    # NUMBA_CACHE_DIR would put the code outside the entry, and its seal.
-    elsewhere, numba.config.CACHE_DIR = numba.config.CACHE_DIR, ""
-    try:
-        exec(compile(source, str(path), "exec"), vars(module))
-    finally:
-        numba.config.CACHE_DIR = elsewhere
+    with global_compiler_lock:  # No other thread compiles while Numba's settings are changed.
+        settings = numba.config.CACHE_DIR, numba.config.OPT
+        numba.config.CACHE_DIR = ""  # NUMBA_CACHE_DIR would put the code outside the entry, and its seal.
+        try:
+            exec(compile(source, str(path), "exec"), vars(module))
+        finally:
+            numba.config.CACHE_DIR, numba.config.OPT = settings
     hits = module.entry.cache_hits if hasattr(module.entry, "cache_hits") else len(module.entry.stats.cache_hits)
     compilations += not hits
     return module.entry
@@ -126,17 +129,29 @@ def _fingerprint(folder: Path) -> str:
 def kernel_address(kernel: Kernel, form: Form) -> int:
     """Of a C function that takes the address of its arguments, the thread's number and the number of threads."""
 
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.call(print_kernel(builder.module, kernel, form), args)
-
-    def typed(_: Any, arguments: Any, core: Any, cores: Any) -> tuple[Any, Callable[..., Any]]:
-        return numba.int64(numba.int64, numba.int64, numba.int64), emit
-
     with _lock:
-        if (entry := _loaded.get((kernel, form))) is None:
-            entry = cached_entry(_KERNEL_MODULE, form.name + _spelled(kernel), {"body": intrinsic(typed)})
-            _loaded[kernel, form] = entry
-        return int(entry.address)
+        if (kernel, form) not in _loaded:
+            _loaded[kernel, form] = _compiled(kernel, form)
+        return _loaded[kernel, form][1]
+
+
+def _compiled(kernel: Kernel, form: Form) -> tuple[Any, int]:
+    """The owner of the machine code, and its address. Numba's wrappers would take as long to compile as most kernels,
+    so the kernel is a function beside Numba's own, and is called directly."""
+    key = form.name + _spelled(kernel)
+    name = f"tilec_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+
+    def emit(context: Any, *_: Any) -> Any:
+        library = context.active_code_library
+        print_kernel(module := library.create_ir_module(name), name, kernel, form)
+        # Its loops are already vectorised and unrolled, so one round of the lightest passes does all there is to do.
+        numba.config.OPT = _Level(min(numba.config.OPT, 1))
+        library.add_ir_module(module)
+        numba.config.OPT = _Level(0)
+        return context.get_dummy_value()
+
+    entry = cached_entry(_KERNEL_MODULE, key, {"print_kernel": intrinsic(lambda _: (numba.void(), emit))})
+    return entry, entry.overloads[()].library.get_pointer_to_function(name)
 
 
 @cache

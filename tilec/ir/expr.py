@@ -99,8 +99,10 @@ class Expr(Arithmetic):
                 yield part
             elif part not in seen:
                 seen.add(part)
-                stack.append((part, True))
-                stack.extend((arg, False) for arg in reversed(part.args))
+                if part.args:
+                    stack += [(part, True), *[(arg, False) for arg in part.args[::-1]]]
+                else:
+                    yield part
 
     def find(self, op: str) -> list[Expr]:
         return [part for part in self.walk() if part.op == op]
@@ -109,7 +111,7 @@ class Expr(Arithmetic):
         """Rebuild from the leaves up, replacing each part for which `rule` gives an answer."""
         done: dict[Expr, Expr] = {}
         for part in self.walk():
-            rebuilt = part.with_args(tuple(done[arg] for arg in part.args))
+            rebuilt = part.with_args(tuple([done[arg] for arg in part.args])) if part.args else part
             # A part that simplifies to one of its operands has been through the rule already.
             replacement = rule(rebuilt) if rebuilt.op == part.op else None
             done[part] = rebuilt if replacement is None else replacement
