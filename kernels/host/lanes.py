@@ -131,13 +131,12 @@ def widest_lanes(parts: Sequence[Expr], form: Form) -> int:
 def nested_loops(
     code: Code, ranges: Mapping[int, tuple[Expr, Expr]], in_lanes: int, lanes: int
 ) -> Iterator[list[Expr]]:
-    """With the loop that is `in_lanes` innermost."""
+    """In the order of `ranges`. The index is in the order of the loops' numbers."""
     index = {}
     with ExitStack() as stack:
-        for loop in sorted(ranges, key=lambda loop: loop == in_lanes):
-            start, stop = ranges[loop]
+        for loop, (start, stop) in ranges.items():
             index[loop] = stack.enter_context(code.loop(stop, start=start, step=lanes if loop == in_lanes else 1))
-        yield [index[loop] for loop in ranges]
+        yield [index[loop] for loop in sorted(ranges)]
 
 
 def own_ranges(code: Code, site: Site, counts: Sequence[Expr], unit: Expr, split: int) -> list[tuple[Expr, Expr]]:
@@ -158,6 +157,13 @@ def loop_to_share(extents: Sequence[int], unit: int) -> int:
     """The outermost parallel loop with many pieces, else the one with most."""
     pieces = [*extents[:-1], -(-extents[-1] // unit)]
     return max(range(len(pieces)), key=lambda loop: min(pieces[loop], 8))
+
+
+def starts_and_ends(site: Site) -> tuple[Expr, Expr]:
+    """Whether this call starts its reduction, and whether it ends it."""
+    if site.call.partial is None:
+        return const(True, BOOL), const(True, BOOL)
+    return site.parameter("starts", site.starts_reduction(), BOOL), site.parameter("ends", site.ends_reduction(), BOOL)
 
 
 def saved_totals(site: Site, index: Sequence[Expr], counts: Sequence[Expr], itemsize: int) -> tuple[Expr, Expr]:

@@ -5,7 +5,7 @@ from itertools import product
 from math import inf, prod
 
 from tilec.ir.arithmetic import where
-from tilec.ir.dtypes import BOOL, INT64
+from tilec.ir.dtypes import INT64
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Nest, identity, total
 from tilec.ir.scalar_ops import LIBM
@@ -20,6 +20,7 @@ from tilec.kernels.host.lanes import (
     own_ranges,
     parts_of,
     saved_totals,
+    starts_and_ends,
     widest_lanes,
     with_numbers_as_parameters,
 )
@@ -142,8 +143,8 @@ class _NestKernel:
         code, site, reducer, dtype = self._code, self._site, self._nest.reducer, term.dtype
         place = saved_totals(site, point.index, counts, dtype.itemsize)
         saved, neutral = vector_at(*place, dtype, point.count, point.active), identity(reducer, dtype)
-        running = code.variable(neutral, lanes=point.count)
-        with code.when(~site.parameter("starts", site.starts_reduction(), BOOL)):
+        running, (starts, ends) = code.variable(neutral, lanes=point.count), starts_and_ends(site)
+        with code.when(~starts):
             code.set(running, saved)
         across = self._loop >= self._rank
         totals = code.variable(neutral, lanes=self._lanes) if across else running
@@ -154,7 +155,7 @@ class _NestKernel:
             code.set(totals, Expr.apply(reducer, totals, value))
         if across:
             code.set(running, Expr.apply(reducer, running, across_lanes(reducer, totals)))
-        with code.when(site.parameter("ends", site.ends_reduction(), BOOL)):
+        with code.when(ends):
             point.write(result.substitute({total(dtype): running}))
         with code.otherwise():
             code.set(saved, running)

@@ -25,6 +25,7 @@ from tilec.kernels.host.lanes import (
     is_dense,
     own_ranges,
     saved_totals,
+    starts_and_ends,
     with_numbers_as_parameters,
 )
 from tilec.kernels.host.multiply import OFFSET
@@ -79,14 +80,15 @@ class _ProductKernel:
             if fused:
                 self._multiply(fresh, _ZERO, whole_reduction=True)
                 return
-            adds = code.variable((~site.parameter("starts", site.starts_reduction(), BOOL)).cast(INT64))
+            starts, ends = starts_and_ends(site)
+            adds = code.variable((~starts).cast(INT64))
             with code.when(adds > 0), self._each_total() as (point, running):
                 code.set(running, self._saved(point))
             with self._chunks(product.reductions):
                 self._multiply(fresh | site.parameter("chunked", const(blocking.chunks_reduction, BOOL), BOOL), adds)
                 code.set(adds, 1)
             result = with_numbers_as_parameters(site, nest.result)
-            with code.when(site.parameter("ends", site.ends_reduction(), BOOL)), self._each_total() as (point, running):
+            with code.when(ends), self._each_total() as (point, running):
                 if blocking.is_offset:
                     running = running - vector_at(self._offset_sums(point.index[column]), 0, INT32, point.count)
                 point.write(result.substitute({total(blocking.dtype): running}))
