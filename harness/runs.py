@@ -30,11 +30,12 @@ def _check_traffic(plan, counted):
 
 
 def run_plan(plan, inputs):
-    """The outputs, which the run that users get and one that delays each copy until its wait must agree on."""
+    """The outputs, which the runs that users get and one that delays each copy until its wait must agree on."""
     usual, strict = plan.execute(inputs), plan.execute(inputs, strict=True)
     for run in (usual, strict):
         _check_traffic(plan, [run.dma_bytes, run.dma_commands, run.l3_bytes])
-    np.testing.assert_equal(_contents(usual.outputs), _contents(strict.outputs))
+    for outputs in (usual.outputs, plan.run(inputs)):
+        np.testing.assert_equal(_contents(outputs), _contents(strict.outputs))
     return usual.outputs
 
 

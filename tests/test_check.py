@@ -15,7 +15,7 @@ from tilec.check.tolerance import difference
 from tilec.frontend import registry
 from tilec.frontend.builder import current
 from tilec.frontend.quantized import Quantizer
-from tilec.host import executor
+from tilec.host import build
 from tilec.ir.arithmetic import maximum
 from tilec.ir.dtypes import FLOAT16, INT32
 from tilec.ir.evaluate import evaluate
@@ -68,14 +68,14 @@ def test_an_integer_form_that_is_two_steps_off_is_named(wrong, monkeypatch):
 
 def with_wrong_kernel(monkeypatch, name):
     """The host's kernel for that layer gives one more than the graph says."""
-    kernel = executor.host_kernel
+    kernel = build.host_kernel
 
     def shifted(call, form):
         result = call.layer.result
         wrong = replace(call.layer, result=(result.cast(INT32) + 1).cast(result.dtype))
         return kernel(replace(call, layer=wrong) if call.name == name else call, form)
 
-    monkeypatch.setattr(executor, "host_kernel", shifted)
+    monkeypatch.setattr(build, "host_kernel", shifted)
 
 
 @pytest.mark.parametrize("has_onnxruntime", [True, False])

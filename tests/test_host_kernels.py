@@ -11,11 +11,18 @@ import tilec
 from harness.runs import run_plan
 from tests.models import model, two_convs
 from tilec.host import program
+from tilec.host.whole_layers import with_whole_layers
+from tilec.ir.dtypes import INT64
 from tilec.ir.errors import FitError, IndexRangeError, TilecError
 from tilec.ir.evaluate import evaluate
+from tilec.kernels.contraction import contraction
 from tilec.kernels.host import blocking, host_kernel
+from tilec.kernels.host.depthwise import slide_of
 from tilec.kernels.host.forms import FORMS, runnable_forms
+from tilec.kernels.host.interleaving import interleaves
 from tilec.kernels.host.llvm_text import print_kernel
+from tilec.kernels.host.multiply import Multiply
+from tilec.kernels.site import Site
 
 KINDS = ("float", "int8", "uint8", "float16", "hybrid")
 
@@ -86,8 +93,9 @@ def check(proto, inputs, l1, **flags):
     except FitError as error:
         plan = tilec.plan(proto, inputs=inputs, l1=error.needed_bytes, **flags)
     checked, expected = run_plan(plan, inputs), evaluate(plan.graph, inputs)
-    for outputs in (plan.run(inputs), plan.run(inputs, threads=3)):
-        np.testing.assert_equal(outputs, checked)
+    np.testing.assert_equal(plan.run(inputs, threads=3), checked)
+    for outputs in zip(*plan.run_batch({name: np.stack([x, x]) for name, x in inputs.items()}).values()):
+        np.testing.assert_equal(list(outputs), list(checked.values()))
     for name, wanted in expected.items():
         tolerance = {"float32": 1e-5, "float16": 2e-3}.get(wanted.dtype.name, 0)
         got, wanted = checked[name].astype(np.float64), wanted.astype(np.float64)
@@ -96,7 +104,7 @@ def check(proto, inputs, l1, **flags):
 
 
 def helpers_of(plan, form):
-    calls = [call for stage in plan.schedule.stages for call in stage.calls]
+    calls = [call for stage in with_whole_layers(plan.schedule).stages for call in stage.calls]
     return [x.value for call in calls for x in host_kernel(call, form).arguments if x.op == "helper"]
 
 
@@ -131,15 +139,54 @@ def test_every_width_of_tile_has_a_tuned_kernel(form, columns):
     assert helpers_of(check(proto, inputs, "64k", tile={"conv1": {"c": columns}}), form)
 
 
-@pytest.mark.parametrize(("kind", "columns"), [("float", 2), ("float", 4), ("int8", 4), ("float16", 8)])
-def test_narrow_depthwise_tiles_put_pixels_side_by_side(form, kind, columns, monkeypatch):
-    monkeypatch.setattr(blocking, "MIN_FUSED_OUTPUTS", 0)
-    attributes = "<group = 16, pads = [2,1,1,1]>"
-    proto, inputs = product_model(np.random.default_rng(0), kind, "Conv", (1, 16, 16, 24), (16, 1, 3, 3), attributes)
-    layer = "convinteger1" if kind == "int8" else "conv1"
-    plan = check(proto, inputs, 6000, no_fuse=True, tile={layer: {"c": columns, "h": 8, "w": 8}})
-    joins = any(getattr(helper, "pixels", 1) > 1 for helper in helpers_of(plan, form))
-    assert joins or 2 * columns > form.vector_bytes // 2
+@pytest.mark.parametrize(
+    ("kind", "columns", "window", "strides", "lines"),
+    [
+        ("float", 2, (3, 3), [1, 1], (8, 8)),
+        ("float", 20, (5, 5), [2, 2], (3, 9)),
+        ("int8", 4, (3, 3), [2, 1], (9, 2)),
+        ("uint8", 20, (2, 4), [1, 3], (1, 9)),
+        ("float16", 8, (3, 1), [1, 2], (8, 8)),
+    ],
+)
+def test_small_depthwise_windows_slide(form, kind, columns, window, strides, lines):
+    attributes, generator = f"<group = 20, pads = [2,1,1,3], strides = {strides}>", np.random.default_rng(0)
+    proto, inputs = product_model(generator, kind, "Conv", (1, 20, 17, 25), (20, 1, *window), attributes)
+    layer = "convinteger1" if "int" in kind else "conv1"
+    plan = check(
+        proto, inputs, "64k", no_fuse=True, engine="cluster", tile={layer: dict(zip("chw", (columns, *lines)))}
+    )
+    (site,) = [Site(call, INT64) for stage in plan.schedule.stages for call in stage.calls if call.name == layer]
+    assert slide_of(site, site.layer, contraction(site.layer))
+
+
+@pytest.mark.parametrize("engine", ["auto", "cluster"])
+@pytest.mark.parametrize("kind", ["int8", "uint8"])
+def test_bytes_at_their_extremes_are_multiplied_four_at_a_time(form, kind, engine):
+    ends, generator = np.iinfo(kind), np.random.default_rng(0)
+    weights = generator.choice(np.int8([-128, 127]), (40, 32, 3, 3))
+    text = f"({kind}[1,32,9,9] x) => (int32[] y) {{ y = ConvInteger <pads = [1,1,1,1]> (x, w, zero) }}"
+    proto = model(text, w=weights, zero=np.array(ends.max, kind))
+    plan = check(proto, {"x": generator.choice([ends.min, ends.max], (1, 32, 9, 9)).astype(kind)}, "8k", engine=engine)
+    assert {x.per_lane for x in helpers_of(plan, form) if isinstance(x, Multiply)} == {4 if form.has_vnni else 2}
+
+
+def test_the_odd_float_of_a_run_is_paired_with_no_infinity(form):
+    proto, inputs = product_model(
+        np.random.default_rng(0), "float", "Conv", (1, 3, 12, 12), (2, 3, 3, 3), "<pads = [1,1,1,1]>"
+    )
+    inputs["x"][0, 0, 5, 6] = inputs["x"][0, 2, 9, 2] = np.inf
+    plan = tilec.plan(proto, inputs=inputs)
+    assert 2 in [x.group for x in helpers_of(plan, form) if isinstance(x, Multiply)]
+    np.testing.assert_allclose(run_plan(plan, inputs)["y"], evaluate(plan.graph, inputs)["y"], atol=1e-5)
+
+
+@pytest.mark.parametrize(("channels", "kind"), [(2, "float"), (3, "float"), (3, "int8"), (4, "float16")])
+def test_planes_become_pixels(form, channels, kind):
+    text = f"({kind}[1,{channels},5,37] x) => ({kind}[] y) {{ y = Transpose <perm = [0,2,3,1]> (x) }}"
+    inputs = {"x": values(np.random.default_rng(0), kind, (1, channels, 5, 37))}
+    sites = [Site(call, INT64) for stage in check(model(text), inputs, "64k").schedule.stages for call in stage.calls]
+    assert any(interleaves(site, site.layer) for site in sites)
 
 
 @pytest.mark.parametrize("kind", ["float", "int8"])
@@ -204,9 +251,9 @@ X86 = "x86_64-unknown-linux-gnu"
 @pytest.mark.parametrize(
     ("name", "triple", "instructions"),
     [
-        ("avx512-vnni", X86, ["zmm", "vpdpwssd", "vfmadd", "{%k"]),
+        ("avx512-vnni", X86, ["zmm", "vpdpbusd", "vfmadd", "{%k"]),
         ("avx512", X86, ["zmm", "vpmaddwd", "vfmadd", "{%k"]),
-        ("avx2-vnni", X86, ["vpdpwssd", "vfmadd"]),
+        ("avx2-vnni", X86, ["vpdpbusd", "vfmadd"]),
         ("portable", "aarch64-unknown-linux-gnu", ["fmla", "smull"]),
     ],
 )
@@ -226,7 +273,7 @@ def test_forms_for_other_cpus_compile_to_their_instructions(name, triple, instru
         plan = tilec.plan(proto, engine="cluster")
         kernels = [host_kernel(call, form).kernel for stage in plan.schedule.stages for call in stage.calls]
         for kernel in kernels + [helper.kernel() for helper in helpers_of(plan, form)]:
-            print_kernel(module, kernel, form).linkage = ""
+            print_kernel(module, module.get_unique_name("kernel"), kernel, form)
     parsed = binding.parse_assembly(str(module))
     parsed.verify()
     machine = target.create_target_machine(features=",".join(f"+{feature}" for feature in form.features), opt=1)

@@ -19,11 +19,13 @@ import pytest
 import tilec
 from tests.command import refusal, tilec_command
 from tests.models import inverted_residual, model, two_convs
-from tilec.host import cache, program
+from tilec.host import batch, cache, program
 from tilec.host.executor import Executor
 from tilec.host.opcodes import Board
+from tilec.host.rewriting import Counted, steps_of
 from tilec.ir.errors import IndexRangeError, ScheduleError, TilecError
 from tilec.ir.memories import Memory
+from tilec.ir.schedule import Move
 from tilec.kernels.host import host_kernel
 from tilec.kernels.host.forms import host_form
 
@@ -85,7 +87,7 @@ def test_tables_and_arithmetic_give_the_same_run(plan, samples, monkeypatch):
 def test_a_transfer_past_its_arena_is_stopped(plan, samples):
     sizes = plan.schedule.sizes | {Memory.L1: 64}
     with pytest.raises(ScheduleError, match="outside its arena"):
-        Executor(replace(plan.schedule, sizes=sizes)).run({"x": samples[0]})
+        Executor(replace(plan.schedule, sizes=sizes)).run({"x": samples[0]}, copies=True)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
@@ -94,6 +96,81 @@ def test_a_batch_equals_its_single_runs(plan, samples, expected, threads):
     run = plan.execute_batch({"x": samples}, threads, progress=lambda *counts: told.append(counts))
     np.testing.assert_array_equal(run.outputs["y"], expected)
     assert run.dma_bytes == 21 * plan.summary()["dma_bytes"] and told[-1] == (21, 21)
+
+
+DENSE = """(float[1,96] x, int64[1] at) => (float[1,40] y, float[1,1] picked) {
+    a = MatMul (x, first)
+    b = Relu (a)
+    c = MatMul (b, second)
+    d = Add (c, b)
+    e = MatMul (d, third)
+    y = Softmax (e)
+    picked = Gather <axis = 1> (e, at)
+}"""
+
+
+def dense_plan(**flags):
+    return tilec.plan(model(DENSE, first=(96, 72), second=(72, 72), third=(72, 40)), **flags)
+
+
+def dense_samples(count):
+    generator = np.random.default_rng(0)
+    return {"x": generator.standard_normal((count, 1, 96), np.float32), "at": generator.integers(40, size=(count, 1))}
+
+
+def assert_lockstep_equals_single_runs(plan, inputs):
+    run = plan.execute_batch(inputs, 2)
+    assert plan.executor._batched.lanes > 1
+    singles = [plan.execute(dict(zip(inputs, sample)), strict=True) for sample in zip(*inputs.values())]
+    np.testing.assert_equal(run.outputs, {name: np.stack([x.outputs[name] for x in singles]) for name in run.outputs})
+    for counter in ("dma_bytes", "dma_commands", "l3_bytes"):
+        assert getattr(run, counter) == sum(getattr(single, counter) for single in singles)
+
+
+@pytest.mark.parametrize("flags", [{}, {"l1": "3k", "tile": {"matmul1": {"k": 32}}}, {"l1": "4k", "l2": "16k"}])
+def test_dense_layers_take_a_batch_in_lockstep(flags):
+    assert_lockstep_equals_single_runs(dense_plan(**flags), dense_samples(101))
+
+
+def test_integer_and_recurrent_layers_take_a_batch_in_lockstep():
+    recurrent = model(
+        "(float[7,1,12] x) => (float[] y) { y = LSTM <hidden_size = 32> (x, w, r) }", w=(1, 128, 12), r=(1, 128, 32)
+    )
+    for plan in (tilec.plan("demo:autoencoder-int8"), tilec.plan(recurrent, l1="4k")):
+        ((name, sample),) = plan.sample_inputs().items()
+        shuffled = np.random.default_rng(0).permuted(np.stack([sample] * 50), axis=-1)
+        assert_lockstep_equals_single_runs(plan, {name: shuffled})
+
+
+def test_a_bad_sample_is_named_in_lockstep_and_in_a_later_slice(monkeypatch):
+    monkeypatch.setattr(batch, "_SLICE_BYTES", 25_000)
+    inputs = dense_samples(200)
+    inputs["at"][141] = 40
+    with pytest.raises(IndexRangeError, match="sample 141"):
+        dense_plan().run_batch(inputs, 2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_memory_of_a_batch_does_not_grow_with_its_length(dtype, monkeypatch):
+    monkeypatch.setattr(batch, "_SLICE_BYTES", 100_000)
+    plan, beyond = dense_plan(), []
+    plan.run_batch(dense_samples(1))
+    for count in (1000, 8000):
+        inputs = dense_samples(count)
+        inputs["x"] = inputs["x"].astype(dtype)
+        tracemalloc.start()
+        outputs = plan.run_batch(inputs)
+        beyond.append(tracemalloc.get_traced_memory()[1] - sum(x.nbytes for x in outputs.values()))
+        tracemalloc.stop()
+    assert beyond[1] < beyond[0] + 50_000
+
+
+def test_only_a_copying_run_copies_and_every_run_counts(plan, samples, expected):
+    moves = [x for stage in plan.executor._normal.schedule.stages for x in steps_of(stage) if isinstance(x, Move)]
+    assert moves and all(isinstance(move, Counted) for move in moves)
+    for run in (plan.execute({"x": samples[0]}, copies=copies) for copies in (False, True)):
+        np.testing.assert_array_equal(run.outputs["y"], expected[0])
+        assert (run.dma_bytes, run.dma_commands) == (plan.summary()["dma_bytes"], plan.summary()["dma_commands"])
 
 
 def test_samples_may_take_the_place_of_a_leading_one(plan, samples, expected):
@@ -190,6 +267,7 @@ def test_a_new_l1_needs_next_to_no_new_kernel():
     assert len(kernels("48k") - known) <= len(known) // 4
 
 
+COMPILED = 3  # The machine, its helper that counts, and the layer.
 RUN = """
 import sys, onnx, tilec
 plan = tilec.plan(onnx.parser.parse_model('<ir_version: 9, opset_import: ["" : 19]> g (float[9] x) => (float[9] y) '
@@ -208,18 +286,18 @@ def compilations(*folders, **environment):
 
 
 def test_the_cache_survives_races_and_damage_and_knows_the_vector_form(tmp_path):
-    assert max(compilations(tmp_path, tmp_path)) == 2
+    assert COMPILED <= sum(compilations(tmp_path, tmp_path)) <= 2 * COMPILED
     assert compilations(tmp_path) == [0]
     code = min(tmp_path.glob("*/*/*.nbc"), key=lambda path: path.stat().st_size)
     content = code.read_bytes()
     code.write_bytes(content[:600] + bytes(64) + content[664:])
     assert compilations(tmp_path) == [1]
-    assert compilations(tmp_path, TILEC_VECTORS="portable") == [host_form().name != "portable"]
+    assert compilations(tmp_path, TILEC_VECTORS="portable") == [COMPILED * (host_form().name != "portable")]
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     (tmp_path / "file").touch()
-    assert compilations(tmp_path / "file" / "cache") == [2]
+    assert compilations(tmp_path / "file" / "cache") == [COMPILED]
 
 
 def test_a_disk_that_fills_up_is_done_without(tmp_path):
@@ -228,11 +306,11 @@ def test_a_disk_that_fills_up_is_done_without(tmp_path):
 
     environment = os.environ | {"TILEC_CACHE_DIR": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-B", "-c", RUN], env=environment, preexec_fn=limit_file_size)
-    assert int(printed) == 2 and not list(tmp_path.iterdir())
+    assert int(printed) == COMPILED and not list(tmp_path.iterdir())
 
 
 SEVEN = """\
-@numba.cfunc("int64()", cache=IS_CACHED)
+@numba.njit("int64()", cache=IS_CACHED)
 def entry():
     return 7
 meanwhile()
@@ -245,7 +323,7 @@ def test_the_slower_of_two_compilations_leaves_the_entry_of_the_quicker_whole(tm
     before, published = cache.compilations, []
 
     def seven(meanwhile=lambda: None):
-        return cache.cached_entry(SEVEN, "", {"meanwhile": meanwhile}).ctypes()
+        return cache.cached_entry(SEVEN, "", {"meanwhile": meanwhile})()
 
     def contents():
         return {path: path.read_bytes() for path in tmp_path.glob("cache/[!.]*/**/*") if path.is_file()}

@@ -89,10 +89,11 @@ class _SlidingKernel:
         counts = [site.parameter(f"count{loop}", site.count(loop)) for loop in range(column + 1)]
         self._ranges = own_ranges(code, site, counts, const(self._lanes, INT64), loop_to_share(extents, self._lanes))
         lines = {loop: self._ranges[loop] for loop in range(column) if loop != slide.line}
-        with nested_loops(code, {column: self._ranges[column]}, column, self._lanes) as (first,):
+        (start, stop), columns = self._ranges[slide.line], self._ranges[column]
+        with code.when(start < stop), code.loop(columns[1], start=columns[0], step=self._lanes) as first:
             self._weights = self._load_weights(first, counts[column])
             with nested_loops(code, lines, column, self._lanes) as index:
-                self._line([*index[: slide.line], self._ranges[slide.line][0], *index[slide.line :], first])
+                self._line([*index[: slide.line], start, *index[slide.line :], first])
 
     def _load_weights(self, first: Expr, columns: Expr) -> dict[tuple[int, ...], Expr]:
         """By their place in the window."""

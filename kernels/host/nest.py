@@ -51,11 +51,9 @@ class _NestKernel:
         waits = any(part.op in LIBM for part in self._hot)  # On one long chain of results; two can overlap.
         if waits and self._lanes > 1 and nest.loops[self._loop].extent >= 4 * self._lanes:
             self._lanes *= 2
-        elif (
-            nest.term is not None
-            and 0 <= self._loop < self._rank
-            and site.call.ranges[self._loop].max_extent <= _NARROW
-        ):
+        is_window = nest.term is not None and 0 <= self._loop < self._rank
+        self._is_narrow = is_window and site.call.ranges[self._loop].max_extent <= _NARROW
+        if self._is_narrow:  # Wide loads would straddle cache lines.
             self._lanes = min(self._lanes, _NARROW)
 
     def _cost(self, loop: int, lanes: int) -> float:
@@ -113,7 +111,9 @@ class _NestKernel:
             unit = self._lanes if self._loop < rank else 1
             ranges = own_ranges(code, site, counts[:rank], const(unit, INT64), loop_to_share(extents[:rank], unit))
         result = with_numbers_as_parameters(site, nest.result)
-        points = nested_loops(code, dict(enumerate(ranges)), self._loop, self._lanes)
+        # The loop in lanes is innermost, unless it has just one step.
+        order = sorted(range(rank), key=lambda loop: (loop == self._loop) != self._is_narrow)
+        points = nested_loops(code, {loop: ranges[loop] for loop in order}, self._loop, self._lanes)
         with code.when(site.core < (site.cores if rank else 1)), points as index:
             if 0 <= self._loop < rank:
                 point = Lanes(code, site, index, self._loop, self._lanes, ranges[self._loop][1] - index[self._loop])

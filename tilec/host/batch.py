@@ -17,12 +17,13 @@ from tilec.ir.dtypes import Array
 from tilec.ir.errors import TilecError
 from tilec.ir.expr import Expr
 from tilec.ir.graph import Graph, Port
-from tilec.ir.ports import batch_arrays, output_values
+from tilec.ir.ports import batch_arrays, batch_layout, output_values
 from tilec.ir.statements import Code
 from tilec.ir.view import Buffer
 from tilec.kernels.host.vectors import CORE, atomic, plain_helper, word
 
 BatchProgress = Callable[[int, int], object]  # Is told the samples done, and their total.
+_SLICE_BYTES = 32 << 20  # Of inputs. Those of another type or order are converted this much at a time.
 
 
 class _StoppedError(Exception):
@@ -37,39 +38,49 @@ def run_batch(
     progress: BatchProgress | None,
 ) -> tuple[dict[str, Any], list[int]]:
     """The outputs and the machine's counters. `workspace` gives the calling thread's."""
-    given, samples, merged = batch_arrays(graph, inputs)
-    given += [(x.port, np.repeat(x.first[np.newaxis], samples, 0)) for x in graph.variables]
+    ports, samples, merged = batch_layout(graph, inputs)
     results = {buffer: np.empty((samples, buffer.size), buffer.dtype) for buffer in graph.result_buffers}
-    job = _Job(samples, [(port.buffer, array) for port, array in given], list(results.items()))
-    helpers = [
-        other_threads().submit(lambda: job.work(workspace(), None)) for _ in range(helpers_for(min(threads, samples)))
-    ]
-    try:
-        counters = [job.work(workspace(), progress)]
-        started = [helper for helper in helpers if not helper.cancel()]
-        counters += [helper.result() for helper in started]
-    finally:
-        job.stopped = True
-        wait([helper for helper in helpers if not helper.cancel()])
-    if progress:
-        progress(samples, samples)
-    return stacked(graph, results, samples, merged), np.sum(counters, axis=0).tolist()
+    step = max(_SLICE_BYTES // max(sum(port.buffer.nbytes for port in graph.input_ports), 1), threads)
+    counters = np.zeros(Register.DMA_LIMIT - Register.DMA_BYTES, np.int64)
+    for first in range(0, max(samples, 1), step):
+        given, count, _ = batch_arrays(graph, {name: inputs[name][first : first + step] for name in ports})
+        given += [(x.port, np.repeat(x.first[np.newaxis], count, 0)) for x in graph.variables]
+        outputs = [(buffer, array[first:]) for buffer, array in results.items()]
+        job = _Job(range(first, first + count), [(port.buffer, array) for port, array in given], outputs)
+        counters += job.run(workspace, threads, progress and (lambda done: progress(done, samples)))
+    return stacked(graph, results, samples, merged), counters.tolist()
 
 
 class _Job:
-    def __init__(self, samples: int, inputs: list[tuple[Buffer, Array]], outputs: list[tuple[Buffer, Array]]) -> None:
+    def __init__(self, samples: range, inputs: list[tuple[Buffer, Array]], outputs: list[tuple[Buffer, Array]]) -> None:
         self._samples, self._ports, self._counts = samples, inputs + outputs, [len(inputs), len(outputs)]
         self._claimed = np.zeros(1, np.int64)
-        self.stopped = False
+        self._stopped = False
 
-    def work(self, space: Workspace, progress: BatchProgress | None) -> Array:
+    def run(self, workspace: Callable[[], Workspace], threads: int, told: Callable[[int], object] | None) -> Array:
+        helpers = [
+            other_threads().submit(lambda: self._work(workspace(), None))
+            for _ in range(helpers_for(min(threads, len(self._samples))))
+        ]
+        try:
+            counters = [self._work(workspace(), told)]
+            started = [helper for helper in helpers if not helper.cancel()]
+            counters += [helper.result() for helper in started]
+        finally:
+            self._stopped = True
+            wait([helper for helper in helpers if not helper.cancel()])
+        if told:
+            told(self._samples.stop)
+        return np.asarray(np.sum(counters, axis=0))
+
+    def _work(self, space: Workspace, told: Callable[[int], object] | None) -> Array:
         def paused(_: int) -> None:
-            if self.stopped:
+            if self._stopped:
                 raise _StoppedError
-            if progress:
-                progress(int(space.registers[Register.SAMPLE]), self._samples)
+            if told:
+                told(min(self._samples.start + int(space.registers[Register.SAMPLE]), self._samples.stop))
 
-        words = [self._samples, self._claimed.ctypes.data, *self._counts, space.build.lanes]
+        words = [len(self._samples), self._claimed.ctypes.data, *self._counts, space.build.lanes]
         assert len(words) == Batch.PORTS
         for buffer, array in self._ports:
             words += [space.ports[buffer].ctypes.data, lane_bytes(buffer), array.ctypes.data, buffer.nbytes]
@@ -79,8 +90,8 @@ class _Job:
             with space.setting(Register.BATCH, table.ctypes.data):
                 space.walk(paused)
         except TilecError as error:
-            self.stopped = True
-            sample = space.registers[Register.SAMPLE] + space.registers[Register.LANE]
+            self._stopped = True
+            sample = self._samples.start + space.registers[Register.SAMPLE] + space.registers[Register.LANE]
             raise type(error)(f"sample {sample}: {error}") from None
         except _StoppedError:
             pass

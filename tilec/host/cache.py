@@ -101,8 +101,7 @@ def _entry(folder: Path, source: str, names: dict[str, Any], is_cached: bool = T
             exec(compile(source, str(path), "exec"), vars(module))
         finally:
             numba.config.CACHE_DIR, numba.config.OPT = settings
-    hits = module.entry.cache_hits if hasattr(module.entry, "cache_hits") else len(module.entry.stats.cache_hits)
-    compilations += not hits
+    compilations += not module.entry.stats.cache_hits
     return module.entry
 
 

@@ -1,6 +1,6 @@
 """What the host's passes over a schedule share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -22,11 +22,11 @@ class Counted(Move):
 class Stacked(Tile):
     """Every tile of a constant has a slot, filled before the first run. A kernel can have it in any order."""
 
-    def address(self, t: Expr, position: object = None) -> Expr:
+    def address(self, t: Expr, position: Sequence[Expr] | None = None) -> Expr:
         slot = const(0)
         for digit in (digit for span in self.box for digit, _ in span.terms):
             slot = slot * digit.count + digit.at(t)
-        return self.offset + slot * self.slot_bytes
+        return Tile(self.buffer, self.memory, self.offset, self.box).address(t, position) + slot * self.slot_bytes
 
 
 class MoreWeights:
