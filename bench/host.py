@@ -1,6 +1,6 @@
 """Host runs beside onnxruntime with its default optimisations, at --l1 64k. Every output is checked.
 
-    python -m bench.host [--only REGEX] [--seconds S] [--no-starts] [--layers]
+    python -m bench.host [--only REGEX] [--seconds S] [--no-starts] [--layers] [--peer CHECKOUT]
 
 It reads ../shared. The two take turns, and each one's least time counts. All figures are measured. A run of
 every case stores them for `bench.results`.
@@ -19,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ctypes import CFUNCTYPE, addressof, c_int64, create_string_buffer
 from functools import partial
 from math import prod
+from pathlib import Path
 from statistics import geometric_mean
 
 import llvmlite.binding
@@ -26,7 +27,7 @@ import numpy as np
 import onnxruntime
 
 import tilec
-from bench.record import machine, record
+from bench.record import commit_of, machine, record
 from harness.cases import cases
 from tilec.host.cache import kernel_address
 from tilec.host.executor import Executor
@@ -40,7 +41,7 @@ from tilec.ir.statements import Code
 from tilec.ir.transfers import over_tiles
 from tilec.kernels.contraction import contraction
 from tilec.kernels.host.forms import host_form
-from tilec.kernels.host.vectors import add_pair_products, multiply_add, vector_at
+from tilec.kernels.host.vectors import add_pair_products, add_quad_products, multiply_add, vector_at
 from tilec.kernels.site import Kernel
 
 MLPERF = [f"mlperf-{model}-{kind}" for model in ("ad", "kws", "resnet8", "vww") for kind in ("f32", "int8")]
@@ -49,12 +50,14 @@ SINGLE_COLUMNS = ["Model", "tilec us", "onnxruntime us", "Speed", "GMAC/s", "Of 
 BATCH_COLUMNS = ["Model", "tilec ms", "onnxruntime ms, by sample", "Speed", "onnxruntime ms, in one call", "Speed"]
 # The first run of a new process, which has yet to import Numba.
 START = """
-import sys, time, numpy, tilec
-plan, inputs = tilec.load_plan(sys.argv[1]), dict(numpy.load(sys.argv[2]))
+import sys, time, tilec
+plan = tilec.plan(sys.argv[1], l1="64k")
+inputs = plan.sample_inputs()
 start = time.process_time()
 plan.run(inputs)
 print(time.process_time() - start)
 """
+START_TURNS = 3
 
 
 def planned(case):
@@ -91,15 +94,17 @@ def peak_macs(dtype):
     place, lanes = variable("place", INT64), form.lanes(dtype)
     sums = [code.variable(vector_at(place, 4 * n, dtype, lanes)) for n in range(chains)]
     factor = code.variable(vector_at(place, 0, dtype, lanes))
+    integers = (add_quad_products, 4) if form.has_vnni else (add_pair_products, 2)
+    add, per_lane = (multiply_add, 1) if dtype == FLOAT32 else integers
     with code.loop(steps):
         for running in sums:
-            code.set(running, (multiply_add if dtype == FLOAT32 else add_pair_products)(running, running, factor))
+            code.set(running, add(running, running, factor))
     code.set(vector_at(place, 0, dtype, lanes), sum(sums[1:], sums[0]))
     function = CFUNCTYPE(*[c_int64] * 4)(kernel_address(Kernel((place,), code.block, frozenset()), form))
     memory = create_string_buffer(256)
     argument = c_int64(addressof(memory))
     (seconds,) = least_seconds([lambda: function(addressof(argument), 0, 1)], 0.3)
-    return steps * chains * lanes * (1 if dtype == FLOAT32 else 2) / seconds
+    return steps * chains * lanes * per_lane / seconds
 
 
 def macs_by_type(plan):
@@ -114,13 +119,19 @@ def macs_by_type(plan):
     return counts
 
 
-def start_seconds(case, plan):
+def start_seconds(checkout, model):
     """CPU seconds of the first run in a new process: with an empty kernel cache, and again."""
     with tempfile.TemporaryDirectory() as folder:
-        plan.save(saved := f"{folder}/plan.json")
-        command = [sys.executable, "-c", START, saved, case.folder / "inputs.npz"]
-        environment = os.environ | {"TILEC_CACHE_DIR": folder}
-        return [float(subprocess.check_output(command, env=environment)) for _ in range(2)]
+        command, environment = [sys.executable, "-c", START, model], os.environ | {"TILEC_CACHE_DIR": folder}
+        return [float(subprocess.check_output(command, cwd=checkout, env=environment)) for _ in range(2)]
+
+
+def start_rows(peer):
+    checkouts = [Path(__file__).resolve().parents[1], *([peer.resolve()] if peer else [])]
+    for name, model in {"demo:resnet8": "demo:resnet8", "yolo-int8": cases("workloads")["yolo-int8"].model}.items():
+        ours, *theirs = np.min([[start_seconds(x, model) for x in checkouts] for _ in range(START_TURNS)], axis=0)
+        ratios = [f" ({ratio:.2f})" for ratio in ours / theirs[0]] if peer else ["", ""]
+        yield [name, *(f"{seconds:.1f}{ratio}" for seconds, ratio in zip(ours, ratios))]
 
 
 def memory_bytes(plan, inputs):
@@ -181,8 +192,8 @@ def batch(case, plan, options):
             ways.append(lambda: team.run(None, {name: samples[:, 0]}))
         ours, *theirs = least_seconds(ways, options.seconds, 1)
     each = min(theirs[:2])
-    together = [f"{1e3 * theirs[2]:.0f}", f"{theirs[2] / ours:.2f}"] if theirs[2:] else ["-", "-"]
-    row = [case.name, f"{1e3 * ours:.0f}", f"{1e3 * each:.0f}", f"{each / ours:.2f}", *together]
+    together = [f"{1e3 * theirs[2]:.1f}", f"{theirs[2] / ours:.2f}"] if theirs[2:] else ["-", "-"]
+    row = [case.name, f"{1e3 * ours:.1f}", f"{1e3 * each:.1f}", f"{each / ours:.2f}", *together]
     return row, each / ours, min(theirs) / ours
 
 
@@ -201,9 +212,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run")
     parser.add_argument("--seconds", type=float, default=2, help="how long to time each")
-    parser.add_argument("--no-starts", action="store_true", help="skip the start times, which take longest")
+    parser.add_argument("--no-starts", action="store_true", help="skip the start times")
     parser.add_argument("--layers", action="store_true", help="also print each layer's time")
+    parser.add_argument("--peer", type=Path, metavar="CHECKOUT", help="another tilec, to compare start times with")
     options = parser.parse_args()
+    if options.peer and not (options.peer / "tilec").is_dir():
+        parser.error(f"--peer: {options.peer} is no checkout of tilec")
     chosen = {name: case for name, case in cases("models").items() if re.search(options.only, name)}
     if not chosen:
         parser.error("no case of ../shared/cases/models matches")
@@ -218,8 +232,8 @@ def main():
     table("batch", BATCH_COLUMNS, [row for row, _, _ in batches])
     table("summary", ["Speed", "Geometric mean", "Least"], summary_rows(dict(zip(chosen, speeds)), batches))
     if not options.no_starts:
-        starts = ([name, *(f"{x:.1f}" for x in start_seconds(case, plans[name]))] for name, case in chosen.items())
-        table("starts", ["Model", "Cold s", "Warm s"], starts)
+        heading = f"CPU s (over {commit_of(options.peer)}'s)" if options.peer else "CPU s"
+        table("starts", [heading, "Cold", "Warm"], start_rows(options.peer))
 
 
 if __name__ == "__main__":
