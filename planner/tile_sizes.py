@@ -35,7 +35,7 @@ def candidate_sizes(group: Group, method: Method, pins: Mapping[str, int], l1_by
     unsplit = [sizes[-1:] if loop.reduces else sizes for loop, sizes in zip(loops, choices)]
     grids = [_grid(_thinned(unsplit, multiples, budget))]
     if unsplit != choices and (_reads_once(group) or _crowds_l1(group, l1_bytes)):
-        grids.append(_grid(_thinned(choices, multiples, budget * (2 if len(group.members) == 1 else 1))))
+        grids.append(_grid(_thinned(choices, multiples, budget * (3 if len(group.members) == 1 else 1))))
     return np.concatenate(grids, axis=1)
 
 

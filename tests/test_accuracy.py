@@ -9,6 +9,7 @@ import pytest
 
 import tilec
 from harness.cases import ROOT
+from tests.calls import floats
 from tests.command import refusal, tilec_command
 from tests.models import model, renamed
 from tests.tflite_nets import Kind, Net
@@ -226,19 +227,19 @@ def test_a_dump_has_each_layers_tensor_in_the_files_shape(files):
 
 
 def test_a_dump_has_fused_results_a_loops_and_one_whose_bias_its_reader_adds():
-    text = """(float[1,3,8,8] x) => (float[1,8,6,6] y, float[1,8,6,6] z) {
+    text = """(float[1,3,18,18] x) => (float[1,8,16,16] y, float[1,8,16,16] z) {
         a = Conv (x, w1, bias)
         b = Conv (x, w2, bias)
         c = Add (a, b)
         y = Conv (c, w3)
-        z = Loop (three, "", y) <body = step (int64 i, bool go, float[1,8,6,6] s) => (bool on, float[1,8,6,6] t) {
+        z = Loop (three, "", y) <body = step (int64 i, bool go, float[1,8,16,16] s) => (bool on, float[1,8,16,16] t) {
             on = Identity (go)
             t = Mul (s, y)
         }>
     }"""
     proto = model(text, w1=(8, 3, 3, 3), w2=(8, 3, 3, 3), w3=(8, 8, 1, 1), bias=(8,), three=np.array(3))
-    plan = tilec.plan(proto, l1="1k", objective="traffic")
-    tensors = plan.tensors({"x": X[:1]})
+    plan, x = tilec.plan(proto, l1="4k", objective="traffic"), floats(1, 3, 18, 18)
+    tensors = plan.tensors({"x": x})
     assert any(len(stage.layers) > 1 for stage in plan.stages) and set(tensors) == {"x", "a", "c", "y", "z"}
-    for name, wanted in oracle(proto, list(tensors), X[:1]).items():
+    for name, wanted in oracle(proto, list(tensors), x).items():
         np.testing.assert_allclose(tensors[name], wanted, rtol=1e-4, atol=1e-4, err_msg=name)

@@ -160,7 +160,7 @@ def test_a_quantised_layer_absorbs_its_pad_and_ends_in_one_multiplier_and_one_cl
 
 def test_an_operator_without_an_integer_form_says_so():
     net = QDQ(INT8)
-    net.output(net.node("LayerNormalization", net.input(5, 29), floats(29)))
+    net.output(net.node("LpNormalization", net.input(5, 29)))
     assert IN_FLOAT in read_graph(net.model(), InputSettings()).nodes[0].source.notes
 
 

@@ -126,7 +126,7 @@ def varied_layers():
             product("Conv", np.float32, (1, 1, 7, 7), (6, 1, 3, 3), pads=[1, 1, 1, 1]),
             product("MatMulInteger", np.int8, (1, 32), (32, 7)),
             product("MatMulInteger", np.int8, (2, 32), (32, 8)),
-            Call("MatMul", np.ones((4, 6), np.float16), Fixed(np.arange(48, dtype=np.float16).reshape(6, 8))),
+            Call("MatMul", np.ones((8, 16), np.float16), Fixed(np.arange(128, dtype=np.float16).reshape(16, 8))),
             Call("Sigmoid", layers.values(np.float32, 9)),
             Call("Gemm", layers.values(np.float32, 12, 8), Fixed(layers.values(np.float32, 12, 8)), transA=1),
             Call("MaxPool", layers.values(np.float32, 1, 3, 6, 6), kernel_shape=[2, 2]),

@@ -17,18 +17,16 @@ TC_INLINE float tc_from_f16(uint32_t bits) {
     return value;
 }
 
-#define TC_HALF(suffix, scalar_form, pair_form)                                                          \
-    TC_INLINE uint16_t tc_to_##suffix(float value) {                                                     \
-        float half;                                                                                      \
-        __asm__("tc_r_type 0x53, " #scalar_form ", 0x22, %0, %1, x0"                                     \
-                : "=" TC_FLOAT_REGISTER(half) : TC_FLOAT_REGISTER(value));                               \
-        return tc_bits32(half);                                                                          \
-    }                                                                                                    \
-    TC_INLINE float tc_add_products_##suffix(float sums, float a, float b) {                             \
-        __asm__("tc_r_type 0x33, " #pair_form ", 0x48, %0, %1, %2"                                       \
-                : "+" TC_FLOAT_REGISTER(sums) : TC_FLOAT_REGISTER(a), TC_FLOAT_REGISTER(b));             \
-        return sums;                                                                                     \
+#define TC_HALF(suffix, form)                                              \
+    TC_INLINE uint16_t tc_to_##suffix(float value) {                       \
+        float half;                                                        \
+        __asm__("tc_r_type 0x53, " #form ", 0x22, %0, %1, x0"              \
+                : "=" TC_FLOAT_REGISTER(half) : TC_FLOAT_REGISTER(value)); \
+        return tc_bits32(half);                                            \
     }
+
+TC_HALF(f16, 0)
+TC_HALF(bf16, 5)
 
 #else
 
@@ -52,7 +50,8 @@ TC_FUNCTION TC_UNUSED uint16_t tc_to_f16(float value) {
     return sign | tc_without_low_bits(tc_bits32(size) - (112u << 23), 13);
 }
 
-#define TC_HALF(suffix, scalar_form, pair_form)                                                        \
+/* What the product kernel's loops do to pairs. Each sum is rounded to 16 bits. */
+#define TC_PAIRS(suffix)                                                                               \
     TC_FUNCTION TC_UNUSED float tc_add_products_##suffix(float sums, float a, float b) {               \
         uint32_t pair = 0;                                                                             \
         for (int shift = 0; shift < 32; shift += 16) {                                                 \
@@ -64,10 +63,9 @@ TC_FUNCTION TC_UNUSED uint16_t tc_to_f16(float value) {
         return tc_float32(pair);                                                                       \
     }
 
-#endif
+TC_PAIRS(f16)
+TC_PAIRS(bf16)
 
-/* tc_add_products works on pairs, and rounds each sum to 16 bits. */
-TC_HALF(f16, 0, 2)
-TC_HALF(bf16, 5, 1)
+#endif
 
 #endif
