@@ -190,6 +190,7 @@ def test_check_without_onnxruntime_names_the_layer_that_a_kernel_gets_wrong(monk
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     monkeypatch.setitem(maths.FLOAT32_FORMS, "erf", maths.tanh)
     monkeypatch.setenv("TILEC_CACHE_DIR", str(tmp_path / "cache"))  # The wrong kernel must not outlive this test.
+    monkeypatch.setattr("tilec.host.cache._environment", lambda: "with a wrong erf")
     monkeypatch.setattr("tilec.host.cache._loaded", {})
     result = tilec_command("run", "erf.onnx", "--check")
     assert result.status == 1 and "NumPy evaluator" in result.out and "layer matmul2" in result.out

@@ -181,6 +181,14 @@ def test_the_odd_float_of_a_run_is_paired_with_no_infinity(form):
     np.testing.assert_allclose(run_plan(plan, inputs)["y"], evaluate(plan.graph, inputs)["y"], atol=1e-5)
 
 
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_single_column_of_doubles_with_an_odd_run(form, rows):
+    generator = np.random.default_rng(0)
+    text = f"(double[1,7,{rows}] x) => (double[] y) {{ y = Conv <pads = [1,1]> (x, w) }}"
+    proto = model(text, w=generator.integers(-9, 9, (2, 7, 3)).astype(np.float64))
+    check(proto, {"x": generator.integers(-9, 9, (1, 7, rows)).astype(np.float64)}, "4k", tile={"conv1": {"c": 1}})
+
+
 @pytest.mark.parametrize(("channels", "kind"), [(2, "float"), (3, "float"), (3, "int8"), (4, "float16")])
 def test_planes_become_pixels(form, channels, kind):
     text = f"({kind}[1,{channels},5,37] x) => ({kind}[] y) {{ y = Transpose <perm = [0,2,3,1]> (x) }}"

@@ -142,7 +142,8 @@ class Multiply:
         if self.depthwise:
             return vector_at(start, place, self.dtype, self.lanes)
         group = repeated(start, place, self.dtype, self._lanes_per_column, self.lanes)
-        return _even_lanes(group) if lone and self.per_lane == 1 else group  # The next float may be infinite.
+        # After a lone float may come an infinity, which a weight of zero would not hide.
+        return _even_lanes(group, self.lanes) if lone and self.per_lane == 1 else group
 
     def _weights(self, place: Expr, lone: bool) -> Expr:
         """A `lone` weight is paired with a zero."""
@@ -155,7 +156,8 @@ class Multiply:
             return reinterpret(vector_at(place, 0, stored, 2 * self.lanes).cast(INT16), INT32)
         if lone and self.group == 2:
             alone = converted(self.weight, vector_at(place, 0, stored, self.columns))
-            return _even_lanes(shuffle(alone, (lane // 2 for lane in range(self.lanes))))
+            doubled = shuffle(alone, (lane // 2 for lane in range(self.lanes))) if self.columns > 1 else alone
+            return _even_lanes(doubled, self.lanes)
         return converted(self.weight, vector_at(place, 0, stored, self.lanes))
 
     def _per_column(self, sums: Expr) -> Expr:
@@ -187,8 +189,8 @@ class Multiply:
             code.set(vector_at(_OUT, offset, result.dtype, lanes, _WIDTH if self.is_ragged else None), result)
 
 
-def _even_lanes(vector: Expr) -> Expr:
-    return where(equal(lane_numbers(vector.lanes) & 1, 0), vector, 0)
+def _even_lanes(value: Expr, lanes: int) -> Expr:
+    return where(equal(lane_numbers(lanes) & 1, 0), value, 0)
 
 
 def _entry(table: Expr, number: Expr) -> Expr:

@@ -59,13 +59,16 @@ def _environment() -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(f"{_environment()}{text}".encode()).hexdigest()[:32]
+
+
 def cached_entry(source: str, key: str, names: dict[str, Any]) -> Any:
     """The `entry` of a module made from `source`, which sees `names`. `key` stands for what they mean.
 
     The module passes `cache=IS_CACHED` to Numba.
     """
-    digest = hashlib.sha256(f"{_environment()}{source}{key}".encode()).hexdigest()[:32]
-    folder = Path(os.environ.get("TILEC_CACHE_DIR") or platformdirs.user_cache_dir("tilec")) / digest
+    folder = Path(os.environ.get("TILEC_CACHE_DIR") or platformdirs.user_cache_dir("tilec")) / _digest(source + key)
     with _lock, _postponing_ctrl_c():
         if os.path.isdir(folder):  # noqa: PTH112 (it also takes a folder that may not be searched)
             with suppress(Exception):  # A damaged entry can raise anything.
@@ -127,7 +130,6 @@ def _fingerprint(folder: Path) -> str:
 
 def kernel_address(kernel: Kernel, form: Form) -> int:
     """Of a C function that takes the address of its arguments, the thread's number and the number of threads."""
-
     with _lock:
         if (kernel, form) not in _loaded:
             _loaded[kernel, form] = _compiled(kernel, form)
@@ -137,8 +139,7 @@ def kernel_address(kernel: Kernel, form: Form) -> int:
 def _compiled(kernel: Kernel, form: Form) -> tuple[Any, int]:
     """The owner of the machine code, and its address. Numba's wrappers would take as long to compile as most kernels,
     so the kernel is a function beside Numba's own, and is called directly."""
-    key = form.name + _spelled(kernel)
-    name = f"tilec_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    name = f"tilec_{_digest(form.name + _spelled(kernel))}"
 
     def emit(context: Any, *_: Any) -> Any:
         library = context.active_code_library
@@ -149,7 +150,7 @@ def _compiled(kernel: Kernel, form: Form) -> tuple[Any, int]:
         numba.config.OPT = _Level(0)
         return context.get_dummy_value()
 
-    entry = cached_entry(_KERNEL_MODULE, key, {"print_kernel": intrinsic(lambda _: (numba.void(), emit))})
+    entry = cached_entry(_KERNEL_MODULE, name, {"print_kernel": intrinsic(lambda _: (numba.void(), emit))})
     return entry, entry.overloads[()].library.get_pointer_to_function(name)
 
 

@@ -55,12 +55,17 @@ class _Joiner:
     def _plain_copy(self, operand: Operand, ranges: tuple[Span, ...]) -> tuple[Operand, Tile]:
         buffer, view = replace(operand.buffer), operand.view
         box = tuple(ranges[access.plain_loop] for access in operand.accesses if access.plain_loop is not None)
-        if len(box) == len(view.shape) > 1 and view.covers_buffer:
+        if len(box) == len(view.shape) > 1 and view.covers_buffer and all(map(_cuts_into_pieces, box)):
             return operand, self.weights.stacked(operand.buffer, box)
         home = self.homes[buffer] = Home(Memory.WEIGHTS, self.weights.place(buffer.nbytes))
         start, whole = home.offset + view.offset * buffer.dtype.itemsize, tuple(map(Span.whole, view.shape))
         tile = Tile(buffer, home.memory, start, whole, view.strides, view.steps)
         return replace(operand, view=replace(view, buffer=buffer)), tile
+
+
+def _cuts_into_pieces(span: Span) -> bool:
+    """Whether its tiles lie one after another."""
+    return not span.first and span.divisor == 1 and [step for _, step in span.terms] in ([], [span.last + 1])
 
 
 def _reach(operand: Operand) -> object:
