@@ -21,6 +21,7 @@ Goal = Literal["cycles", "traffic", "arena", "l2", "l3"]  # "l2" is the arena an
 Terms = list[tuple[cp_model.IntVar, int]]
 
 _SECONDS_PER_LAYER = 0.01  # Of deterministic time, for each goal.
+_ROUNDS, _POOR_GAP = (1, 2, 4), 0.1  # While a plan may be that far from the best, the search goes on for longer.
 _CUT_PENALTY = 0.1
 _PACKING_GAP = 0.003  # Filling L2 with constants is a knapsack, whose last bytes take long to prove and gain little.
 
@@ -83,18 +84,25 @@ class Solver:
         """The least value found, or None if nothing fits. Later goals stay within `allowance` of it."""
         model = self._model
         model.minimize(self._goals[goal])
-        solver = solve(model, self._seconds, gap=_PACKING_GAP if self._fills_l2 and goal == "cycles" else 0)
-        if solver is None:
-            return None
-        value, bound = round(solver.objective_value), solver.best_objective_bound
-        self._solution = list(solver.response_proto.solution)
+        enough = _PACKING_GAP if self._fills_l2 and goal == "cycles" else 0
+        for longer in _ROUNDS if goal == "cycles" else _ROUNDS[:1]:
+            if (solver := solve(model, longer * self._seconds, gap=enough)) is None:
+                return None
+            value, bound = round(solver.objective_value), solver.best_objective_bound
+            self._keep(list(solver.response_proto.solution))
+            if (gap := (value - bound) / max(value, 1)) <= _POOR_GAP:
+                break
         self._proven &= bound >= value - 0.5
-        self._gap = max(self._gap, (value - bound) / max(value, 1))
+        self._gap = max(self._gap, gap)
         model.add(self._goals[goal] <= int(value * (1 + allowance)))
-        model.clear_hints()  # type: ignore[no-untyped-call]
-        model.proto.solution_hint.vars.extend(range(len(self._solution)))
-        model.proto.solution_hint.values.extend(self._solution)
         return value
+
+    def _keep(self, solution: list[int]) -> None:
+        """The next search starts from it."""
+        self._solution = solution
+        self._model.clear_hints()  # type: ignore[no-untyped-call]
+        self._model.proto.solution_hint.vars.extend(range(len(solution)))
+        self._model.proto.solution_hint.values.extend(solution)
 
     @property
     def choice(self) -> Choice:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tilec
+from harness.cases import cases
 from harness.random_models import assert_close, oracle
 from harness.runs import check_plan_as_c, run_plan
 from tests.cases import parameters
@@ -252,6 +253,12 @@ def test_pins_are_obeyed_and_the_solver_picks_the_rest():
     stage = next(stage for stage in plan.stages if stage.layers[-1].id == "conv2")
     assert {axis: stage.layers[-1].tile[axis] for axis in "hck"} == {"h": 5, "c": 3, "k": 4}
     assert {stage.buffering for stage in plan.stages} == {"single"}
+
+
+def test_a_search_that_ends_far_from_its_bound_goes_on():
+    case = cases("workloads").get("yolo-int8") or pytest.skip("../shared/cases is absent")
+    summary = tilec.plan(case.model, target="gap9", requantize="shift").summary()
+    assert summary["solver_gap"] <= 0.1 and summary["cycles"] < 7_200_000
 
 
 def test_a_solver_short_of_time_gives_a_valid_plan_and_its_gap():

@@ -5,6 +5,7 @@ import shlex
 import shutil
 from collections import Counter
 from contextlib import contextmanager
+from itertools import accumulate
 
 import onnx
 import pytest
@@ -13,6 +14,7 @@ from playwright.sync_api import sync_playwright
 import tilec
 from tests.command import tilec_command
 from tests.models import inverted_residual, model, renamed
+from tilec.report.lanes import DMA, lanes
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 NAMES = {"a": "</script><script>alert(1)</script>", "b": "<b>bold</b>", "y": "=1+1"}
@@ -129,6 +131,14 @@ def test_a_loop_shows_its_steps_and_what_each_moves(opened, tmp_path):
         assert f"weights of {inside[0]['layers'][0]['id']}: 4,096" in row["what a step moves"]
         page.get_by_text(f"loop #1: 7 steps of {cycles:,} cycles").wait_for()
         assert page.inner_text("code").endswith("--l1 2k --l2 3M") and "--l2 3M is a what-if" in page.inner_text("body")
+
+
+def test_weights_that_stay_in_l1_take_their_time_once_in_a_loop():
+    text = "(float[40,1,8] x) => (float[] y) { y = GRU <hidden_size = 48, linear_before_reset = 1> (x, w, r) }"
+    plan = tilec.plan(model(text, w=(1, 144, 8), r=(1, 144, 48)))
+    starts = [0, *accumulate(stage.cycles for stage in plan.stages)]
+    kept = [bar.cycles for bar in lanes(plan.planned, starts)[DMA] if "first step only" in bar.what]
+    assert 0.5 < max(kept) / (4 * 144 * 48 / plan.schedule.target.dma.bytes_per_cycle) < 2
 
 
 def test_each_actor_has_a_lane_and_the_charts_zoom_together(opened, tmp_path):

@@ -87,7 +87,7 @@ def _together(call: Call, lanes: int) -> Together:
     layer = replace(layer, loops=(Loop("lane", lanes), *layer.loops), inputs=operands[:-1], outputs=operands[-1:])
     partial = call.partial and replace(call.partial, steps=())
     wide = replace(call, layer=layer, ranges=(span, *call.ranges), inputs=tiles[:-1], outputs=tiles[-1:])
-    return Together(**vars(wide) | {"partial": partial}, alone=call)
+    return Together(**vars(replace(wide, partial=partial)), alone=call)
 
 
 def _with_lanes(operand: Operand, tile: Tile, span: Span) -> tuple[Operand, Tile]:

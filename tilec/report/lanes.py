@@ -119,14 +119,16 @@ class _Player:
         tiles = np.arange(1 if move.for_next_stage else stage.tiles)
         sizes = prod(_extents(move.near.box, tiles), start=np.full(len(tiles), move.near.itemsize)).tolist()
         cycles_per_byte, issue = float(cost.cycles[0] / max(cost.mean_bytes[0], 1)), float(cost.issue_cycles[0])
+        steps = move.trigger.first_step.limit if move.trigger.first_step else 1  # A loop's steps share it.
         kind, name = "load" if move.inbound else "store", self._labels.get(buffer, buffer.name)
 
         def describe(tile: int) -> str:
-            return f"{'prefetch' if move.for_next_stage else kind} {name}: {sizes[tile]:,} bytes"
+            once = ", in the first step only" if steps > 1 else ""
+            return f"{'prefetch' if move.for_next_stage else kind} {name}: {sizes[tile]:,} bytes{once}"
 
         def act(t: int) -> None:
             tile, lane = 0 if move.for_next_stage else t + move.trigger.shift, L3 if is_far else DMA
-            self._occupy(lane, sizes[tile] * cycles_per_byte, describe, tile, kind)
+            self._occupy(lane, sizes[tile] * cycles_per_byte / steps, describe, tile, kind)
             self._done[move.channel] = self._free(lane) + link.latency_cycles
             self.now += issue
 
