@@ -39,7 +39,7 @@ def test_a_layer_that_waits_on_l3_is_limited_by_it():
     [
         ("MatMul", {}, "compute"),
         ("MatMul", {"l1": 200}, "L1"),
-        ("MatMul", {"l1": "2k", "l2": "12k"}, "L3"),
+        ("MatMul", {"l1": "2k", "l2": "6k"}, "L3"),
         ("Add", {"l1": "8k"}, "DMA"),
         ("Add", {"l1": "8k", "buffering": "single"}, "DMA"),
     ],
