@@ -75,8 +75,6 @@ def current_page() -> str:
         [f"Node cases of onnx {outcomes['onnx']}", "Count (measured)"],
         [(label, f"{count:,}") for label, count in counts.items()],
     )
-    in_tiles = sum("c_split" in item for item in outcomes["operators"].values())
-    coverage = f"As C, the small plans are recorded for {in_tiles} of the {len(outcomes['operators'])} operators.\n"
     operators = _table(
         ["Operator", "Domain", "Opsets", "Shapes", "Host", "C", "Tiled", "Tuned", "Limits"],
         [astuple(row) for row in operator_rows()],
@@ -87,5 +85,5 @@ def current_page() -> str:
     )
     return (
         f"{PAGE.read_text(encoding='utf-8').partition(_MARKER)[0]}{_MARKER}\n"
-        f"{summary}\n{coverage}\n{operators}\n### Cases that do not pass\n\n{failures}"
+        f"{summary}\n{operators}\n### Cases that do not pass\n\n{failures}"
     )
