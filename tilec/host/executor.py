@@ -51,8 +51,12 @@ class Executor:
         self._built = partial(Build, form=host_form(), progress=progress)
 
     @cached_property
+    def _at_home(self) -> Schedule:
+        return with_tiles_at_home(self._schedule)
+
+    @cached_property
     def _normal(self) -> Build:
-        return self._built(spaced(with_tiles_at_home(self._schedule)))
+        return self._built(spaced(self._at_home))
 
     @cached_property
     def _copying(self) -> Build:
@@ -60,9 +64,8 @@ class Executor:
 
     @cached_property
     def _batched(self) -> Build:
-        schedule = with_tiles_at_home(self._schedule)
-        lanes = lanes_for(schedule)
-        return self._built(in_lockstep(schedule, lanes), lanes=lanes) if lanes > 1 else self._normal
+        lanes = lanes_for(self._at_home)
+        return self._built(in_lockstep(self._at_home, lanes), lanes=lanes) if lanes > 1 else self._normal
 
     def _workspace(self, mode: Mode = Mode.NORMAL) -> Workspace:
         spaces = self._local.by_mode

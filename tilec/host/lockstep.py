@@ -5,16 +5,16 @@ repeated for each lane.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 
-from tilec.host.rewriting import Body, with_steps
+from tilec.host.rewriting import conditions_in, with_steps
 from tilec.host.spacing import LANE, spaced
 from tilec.ir.dtypes import INT64
 from tilec.ir.expr import Expr, const
 from tilec.ir.graph import Access, Loop, Nest, Operand
 from tilec.ir.memories import Memory
-from tilec.ir.schedule import Call, Rerun, Schedule, Span, Step, Tile, stages_in
+from tilec.ir.schedule import Call, Schedule, Span, Step, Tile, stages_in
 from tilec.kernels.contraction import contraction
 from tilec.kernels.host.blocking import Together, packs, suits
 from tilec.kernels.site import Site
@@ -31,7 +31,7 @@ def lanes_for(schedule: Schedule) -> int:
     for stage, runs in stages_in(schedule.body):
         for call in stage.calls:
             work[_gains(call)] += runs * prod(loop.extent for loop in call.layer.loops)
-    if _depends_on_data(schedule.body) or _SLOWER_ALONE * work[True] <= work[False]:
+    if conditions_in(schedule.body) or _SLOWER_ALONE * work[True] <= work[False]:
         return 1
     sizes = spaced(schedule).sizes
     return next((n for n in _LANE_COUNTS if n * (sizes[Memory.L1] + sizes[Memory.L2]) <= _ARENA_BYTES), 1)
@@ -43,10 +43,6 @@ def in_lockstep(schedule: Schedule, lanes: int) -> Schedule:
 
     schedule = spaced(schedule, lanes)
     return replace(schedule, body=with_steps(schedule.body, change))
-
-
-def _depends_on_data(body: Body) -> bool:
-    return any(item.condition or _depends_on_data(item.body) for item in body if isinstance(item, Rerun))
 
 
 def _gains(call: Call) -> bool:
@@ -67,15 +63,13 @@ def _gains(call: Call) -> bool:
 class _Lanes(Tile):
     """A tile of the first lane, with an axis in front that leads to the others."""
 
-    alone: Tile | None = None
-    apart: int = 0
+    alone: Tile = field(kw_only=True)
+    apart: int = field(kw_only=True)
 
     def stride_bytes(self, t: Expr) -> list[Expr]:
-        assert self.alone is not None
         return [const(self.apart), *self.alone.stride_bytes(t)]
 
     def address(self, t: Expr, position: Sequence[Expr] | None = None) -> Expr:
-        assert self.alone is not None
         return self.alone.address(t, position and position[1:])
 
 

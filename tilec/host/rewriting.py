@@ -54,6 +54,11 @@ def steps_of(stage: Stage) -> Iterator[Step]:
     return (step for steps, _ in stage.parts for step in steps)
 
 
+def conditions_in(body: Body) -> list[Tile]:
+    reruns = [item for item in body if isinstance(item, Rerun)]
+    return [tile for x in reruns for tile in (*filter(None, [x.condition]), *conditions_in(x.body))]
+
+
 def with_stages(body: Body, change: Callable[[Stage], Stage]) -> Body:
     return tuple(change(x) if isinstance(x, Stage) else replace(x, body=with_stages(x.body, change)) for x in body)
 

@@ -8,7 +8,7 @@ import heapq
 from collections import defaultdict
 from dataclasses import replace
 
-from tilec.host.rewriting import Body, in_lines, steps_of, tiles_of, with_steps, with_tiles
+from tilec.host.rewriting import Body, conditions_in, in_lines, steps_of, tiles_of, with_steps, with_tiles
 from tilec.ir.memories import Memory
 from tilec.ir.schedule import Home, Rerun, Schedule, Tile
 from tilec.ir.view import Buffer, Counter
@@ -31,7 +31,7 @@ class _Spacer:
     def __init__(self, schedule: Schedule, lanes: int) -> None:
         self._old, self._lanes, graph = schedule, lanes, schedule.graph
         tiles = [tile for stage in schedule.stages for step in steps_of(stage) for tile in tiles_of(step)]
-        tiles += _conditions(schedule.body)
+        tiles += conditions_in(schedule.body)
         whole = [port.buffer for port in graph.input_ports] + graph.output_buffers
         self._homes = {x: schedule.homes[x] for x in whole + [x.buffer for x in tiles if x.strides is not None]}
         blocks: dict[Memory, set[_Block]] = defaultdict(set)
@@ -73,11 +73,6 @@ class _Spacer:
             tile = replace(tile, offset=tile.offset - start + starts[start])
             apart = lane_bytes(tile.buffer) if self._has_lanes(tile.buffer, tile.memory) else 0
         return replace(tile, steps=(*tile.steps, (LANE, apart // tile.itemsize))) if self._lanes > 1 and apart else tile
-
-
-def _conditions(body: Body) -> list[Tile]:
-    reruns = [item for item in body if isinstance(item, Rerun)]
-    return [tile for x in reruns for tile in (*filter(None, [x.condition]), *_conditions(x.body))]
 
 
 def _new_starts(blocks: set[_Block]) -> dict[int, int]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from tilec.host.opcodes import MAX_PENDING, RECORD_WORDS, Field, Register, Status
+from tilec.host.rewriting import CACHE_LINE
 from tilec.ir.arithmetic import equal, maximum, minimum, where
 from tilec.ir.dtypes import INT64, UINT8
 from tilec.ir.expr import Expr
@@ -16,7 +17,6 @@ from tilec.ir.statements import Code
 from tilec.kernels.host.vectors import ARGUMENTS, CORE, leave, plain_helper, vector_at, word
 
 _POISON = 0xFB
-_LINE_BYTES = 64
 
 
 def _field(field: Field) -> Expr:
@@ -148,10 +148,10 @@ def copy_bytes(code: Code, target: Expr, source: Expr, size: Expr) -> None:
         code.set(vector_at(target, offset, UINT8, width), vector_at(source, offset, UINT8, width))
 
     with ExitStack() as narrower:
-        for width in (_LINE_BYTES >> halved for halved in range(_LINE_BYTES.bit_length())):
+        for width in (CACHE_LINE >> halved for halved in range(CACHE_LINE.bit_length())):
             with code.when(size >= width):
                 piece(0, width)
-                if width == _LINE_BYTES:
+                if width == CACHE_LINE:
                     with code.loop(size - width, start=width - (target & (width - 1)), step=width) as offset:
                         piece(offset, width)
                 piece(size - width, width)
